@@ -1,0 +1,198 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use h5stitch::{AxisOrder, Chunks, Compress, Options, Shard, Size};
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  Done, or already done
+  1  The output could not be written, or exists
+  2  Wrong usage
+  3  Incomplete: a part is missing, cut short or unreadable, or none was found
+  4  Inconsistent: the parts contradict each other, or their layout is unknown
+  5  Verification found a difference";
+
+/// Merge one-file-per-rank HDF5 output into one file, bit for bit
+#[derive(Parser)]
+#[command(name = "h5stitch", version, after_long_help = EXIT_CODES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub reporting: Reporting,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Merge each set of parts into one file
+    #[command(after_long_help = EXIT_CODES)]
+    Merge(Merge),
+    /// Compare a merged file with its parts, bit for bit
+    Verify(Verify),
+    #[command(hide = true)]
+    ScanHelper,
+}
+
+#[derive(Args, Clone, Copy)]
+#[command(next_help_heading = "Reporting")]
+pub struct Reporting {
+    /// Print one JSON document on standard output, on failure too
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Log only errors and warnings
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    pub quiet: bool,
+    /// Log details
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+}
+
+#[derive(Args)]
+pub struct Merge {
+    /// Files, quoted globs, folders, or @FILE for a list of them
+    #[arg(required = true, value_name = "INPUT")]
+    pub inputs: Vec<PathBuf>,
+    /// Take all inputs as one set, and write it here
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["output_dir", "shard"])]
+    pub output: Option<PathBuf>,
+    /// Mirror the merged files under this folder [default: beside their parts]
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
+    /// Take only this share of the sets, with I from 0 to N-1, as one task of a job array
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+
+    /// keep (the parts' filters), none or deflate[:1-9]
+    #[arg(long, value_name = "HOW", default_value_t, help_heading = "Output")]
+    compress: Compress,
+    /// auto, keep (even tiny ones), or lengths such as 1,64,64 for datasets with as many axes
+    #[arg(long, value_name = "SHAPE", default_value_t, help_heading = "Output")]
+    chunks: Chunks,
+    /// Replace an existing output
+    #[arg(long, help_heading = "Output")]
+    force: bool,
+
+    /// Compare the output with the parts before giving it its name
+    #[arg(long, help_heading = "Safety")]
+    verify: bool,
+    /// Delete the parts once the output is verified and synced
+    #[arg(long, help_heading = "Safety")]
+    delete_inputs: bool,
+    /// Do not wait for the output to reach storage
+    #[arg(long, help_heading = "Safety")]
+    no_sync: bool,
+    /// Check and plan each set, and write nothing
+    #[arg(long, help_heading = "Safety")]
+    dry_run: bool,
+    /// Move all data through libhdf5: slower, and a check on the tuned route
+    #[arg(long, help_heading = "Running", hide_short_help = true)]
+    through_libhdf5: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// The merged file. The placement flags that it was merged with need not be repeated
+    pub merged: PathBuf,
+    /// Its parts: files, quoted globs, a folder, or @FILE for a list
+    #[arg(required = true, value_name = "INPUT")]
+    pub inputs: Vec<PathBuf>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+/// The flags of every command that reads a set.
+#[derive(Args)]
+#[command(next_help_heading = "Placement")]
+pub struct Reading {
+    /// Use this convention in place of the detected one
+    #[arg(long, value_name = "NAME")]
+    convention: Option<String>,
+    /// A file that says where the placement is stored
+    #[arg(long, value_name = "FILE.toml")]
+    layout: Option<PathBuf>,
+    /// The attribute with a piece's offset [default: global_offset]
+    #[arg(long, value_name = "NAME")]
+    offset_attr: Option<String>,
+    /// The attribute with the size of the whole [default: global_shape]
+    #[arg(long, value_name = "NAME")]
+    shape_attr: Option<String>,
+    /// Ghost layers to drop: one number, one an axis, or a low and a high one an axis
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    ghost: Vec<u64>,
+    /// The index of the first cell [default: 0]
+    #[arg(long, value_name = "0|1")]
+    index_base: Option<u8>,
+    /// The order in which attributes list the axes [default: c]
+    #[arg(long, value_name = "c|fortran")]
+    axis_order: Option<AxisOrder>,
+    /// The decomposed axes, counted from 0, as in 1,2,3 [default: the leading ones]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    axes: Vec<usize>,
+    /// Join these datasets along their first axis in rank order
+    #[arg(long, value_name = "GLOB")]
+    concat: Vec<String>,
+    /// These datasets are whole, and equal, in every part
+    #[arg(long, value_name = "GLOB")]
+    replicated: Vec<String>,
+    /// Keep these attributes and datasets as arrays by rank
+    #[arg(long, value_name = "GLOB")]
+    per_rank: Vec<String>,
+    /// How parts are named, as in 'base_{rank}_{step}.h5'
+    #[arg(long)]
+    pattern: Option<String>,
+
+    /// Keep only these objects
+    #[arg(long, value_name = "GLOB", help_heading = "Output")]
+    include: Vec<String>,
+    /// Leave out these objects
+    #[arg(long, value_name = "GLOB", help_heading = "Output")]
+    exclude: Vec<String>,
+    /// Refuse a set that has another number of parts
+    #[arg(long, value_name = "N", help_heading = "Safety")]
+    expect_parts: Option<u64>,
+    /// Fill what missing parts would hold with the fill value, and record the holes
+    #[arg(long, help_heading = "Safety")]
+    allow_missing: bool,
+    /// Worker threads [default: the job's CPUs, or more on slow storage]
+    #[arg(long, value_name = "N", help_heading = "Running")]
+    threads: Option<usize>,
+    /// Memory for data buffers [default: 512MiB]
+    #[arg(long, value_name = "SIZE", help_heading = "Running")]
+    memory: Option<Size>,
+}
+
+/// Sets each option to the flag of the same name.
+macro_rules! assign {
+    ($options:ident = $flags:expr; $($name:ident),*) => {
+        $($options.$name = $flags.$name.clone();)*
+    };
+}
+
+impl Reading {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        assign!(options = self; convention, layout, offset_attr, shape_attr, ghost, index_base, axis_order, axes, concat);
+        assign!(options = self; replicated, per_rank, pattern, include, exclude, expect_parts, allow_missing, threads, memory);
+        options.scan_helper = crate::process::scan_helper();
+        options
+    }
+}
+
+impl Merge {
+    pub fn options(&self) -> Options {
+        let mut options = self.reading.options();
+        assign!(options = self; output_dir, shard, compress, chunks, force, verify, delete_inputs, no_sync, dry_run);
+        options.through_libhdf5 = self.through_libhdf5;
+        options
+    }
+}
+
+impl Verify {
+    pub fn options(&self) -> Options {
+        self.reading.options()
+    }
+}

@@ -1,0 +1,159 @@
+//! HDF5's chunk filters, run by our own workers so that they need not wait for libhdf5's lock.
+
+mod checksum;
+mod deflate;
+mod foreign;
+mod shuffle;
+
+use crate::model::Filter;
+
+pub const DEFLATE: u32 = 1;
+pub const SHUFFLE: u32 = 2;
+pub const FLETCHER32: u32 = 3;
+pub const SZIP: u32 = 4;
+pub const SCALE_OFFSET: u32 = 6;
+pub const LZF: u32 = 32000;
+pub const BLOSC: u32 = 32001;
+pub const ZSTD: u32 = 32015;
+
+/// Why a chunk could not be decoded or encoded.
+pub type Fault = String;
+
+pub fn is_ours(filter: &Filter) -> bool {
+    match filter.id {
+        BLOSC => foreign::blosc_has_compressor(&filter.parameters),
+        id => matches!(id, DEFLATE | SHUFFLE | FLETCHER32 | LZF | ZSTD),
+    }
+}
+
+pub fn compresses(filter: &Filter) -> bool {
+    !matches!(filter.id, SHUFFLE | FLETCHER32)
+}
+
+/// Whether applying the filter again could change values. Scale-offset is exact only on integers, when it works
+/// out the number of bits itself.
+pub fn is_lossy(filter: &Filter) -> bool {
+    const INTEGER_SCALING: u32 = 2;
+    filter.id == SCALE_OFFSET && !filter.parameters.starts_with(&[INTEGER_SCALING, 0])
+}
+
+/// Whether a chunk written under one pipeline reads the same under the other. Our codecs' streams describe
+/// themselves, so their levels do not matter.
+pub fn interchangeable(a: &[Filter], b: &[Filter]) -> bool {
+    let alike = |(a, b): (&Filter, &Filter)| {
+        a.id == b.id && (matches!(a.id, DEFLATE | LZF | BLOSC | ZSTD) || a.parameters == b.parameters)
+    };
+    a.len() == b.len() && a.iter().zip(b).all(alike)
+}
+
+pub fn name(filter: &Filter) -> String {
+    let known = match filter.id {
+        SZIP => "szip",
+        BLOSC if !is_ours(filter) => "blosc with snappy",
+        _ => filter.name.split(';').next().unwrap_or_default(),
+    };
+    if known.is_empty() { format!("filter {}", filter.id) } else { format!("{known} (filter {})", filter.id) }
+}
+
+pub fn shuffle_and_deflate(element: usize, level: u32) -> Vec<Filter> {
+    let filter =
+        |id, name: &str, parameter| Filter { id, name: name.into(), parameters: vec![parameter], optional: true };
+    vec![filter(SHUFFLE, "shuffle", element as u32), filter(DEFLATE, "deflate", level)]
+}
+
+/// Updates the filters that keep the size of a chunk among their parameters.
+pub fn set_chunk_size(filter: &mut Filter, bytes: u32) {
+    let slot = match filter.id {
+        LZF => filter.parameters.get_mut(2),
+        BLOSC => filter.parameters.get_mut(3),
+        _ => None,
+    };
+    slot.into_iter().for_each(|size| *size = bytes);
+}
+
+/// One worker's codec state, reused from chunk to chunk.
+#[derive(Default)]
+pub struct Codec {
+    deflate: deflate::Deflate,
+    spare: Vec<u8>,
+}
+
+impl Codec {
+    /// Turns a stored chunk into its `size` bytes of cells, in place.
+    pub fn decode(&mut self, filters: &[Filter], skipped: u32, chunk: &mut Vec<u8>, size: usize) -> Result<(), Fault> {
+        // An inner filter may have grown the data a little before an outer one shrank it.
+        let limit = size + size / 8 + 1024;
+        for (_, filter) in filters.iter().enumerate().rev().filter(|(position, _)| skipped >> position & 1 == 0) {
+            self.undo(filter.id, &filter.parameters, chunk, limit)?;
+        }
+        if chunk.len() == size { Ok(()) } else { Err(format!("it holds {} bytes in place of {size}", chunk.len())) }
+    }
+
+    /// Turns cells into a stored chunk, in place, and returns the mask of the filters that it skipped.
+    pub fn encode(&mut self, filters: &[Filter], chunk: &mut Vec<u8>) -> Result<u32, Fault> {
+        let (mut skipped, mut planes) = (0, 1);
+        for (position, filter) in filters.iter().enumerate() {
+            if !(is_ours(filter) && self.apply(filter.id, &filter.parameters, chunk, planes)?) {
+                skipped |= 1 << position;
+            }
+            planes = if filter.id == SHUFFLE { element_size(&filter.parameters) } else { 1 };
+        }
+        Ok(skipped)
+    }
+
+    /// Reverses one filter. The result may not pass `limit` bytes.
+    pub fn undo(&mut self, id: u32, parameters: &[u32], chunk: &mut Vec<u8>, limit: usize) -> Result<(), Fault> {
+        let to = &mut self.spare;
+        match id {
+            FLETCHER32 => return checksum::strip(chunk),
+            SHUFFLE => shuffle::gather(chunk, element_size(parameters), to),
+            DEFLATE => self.deflate.inflate(chunk, to, limit)?,
+            LZF => foreign::lzf_decompress(chunk, to, limit)?,
+            BLOSC => foreign::blosc_decompress(chunk, to, limit)?,
+            ZSTD => {
+                let stated = zstd::zstd_safe::get_frame_content_size(chunk).ok().flatten();
+                *to = zstd::bulk::decompress(chunk, stated.map_or(limit, |size| limit.min(size as usize)))
+                    .map_err(|cause| format!("zstd: {cause}"))?;
+            }
+            _ => return Err(format!("there is no codec for filter {id}")),
+        }
+        std::mem::swap(chunk, to);
+        Ok(())
+    }
+
+    /// Applies one filter to data that consists of `planes` shuffled byte planes. False if it gave up on data that
+    /// does not compress.
+    pub fn apply(&mut self, id: u32, parameters: &[u32], chunk: &mut Vec<u8>, planes: usize) -> Result<bool, Fault> {
+        let (to, level) = (&mut self.spare, parameters.first().copied());
+        match id {
+            FLETCHER32 => {
+                checksum::append(chunk);
+                return Ok(true);
+            }
+            SHUFFLE => shuffle::scatter(chunk, element_size(parameters), to),
+            DEFLATE => self.deflate.deflate(chunk, level.unwrap_or(6), planes, to)?,
+            ZSTD => {
+                *to =
+                    zstd::bulk::compress(chunk, level.unwrap_or(3) as i32).map_err(|cause| format!("zstd: {cause}"))?
+            }
+            LZF if foreign::lzf_compress(chunk, to) => {}
+            BLOSC if foreign::blosc_compress(chunk, parameters, to) => {}
+            _ => return Ok(false),
+        }
+        std::mem::swap(chunk, to);
+        Ok(true)
+    }
+}
+
+/// Checks what can be checked of a stored chunk of `size` bytes of cells without decoding it.
+pub fn check_stored(filters: &[Filter], skipped: u32, chunk: &[u8], size: usize) -> Result<(), Fault> {
+    match filters.last() {
+        None if chunk.len() != size => Err(format!("it holds {} bytes in place of {size}", chunk.len())),
+        Some(last) if last.id == FLETCHER32 && skipped >> (filters.len() - 1) & 1 == 0 => checksum::check(chunk),
+        _ => Ok(()),
+    }
+}
+
+fn element_size(parameters: &[u32]) -> usize {
+    parameters.first().map_or(1, |&size| size.max(1) as usize)
+}

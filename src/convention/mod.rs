@@ -1,0 +1,87 @@
+//! How each code records where its pieces belong.
+//!
+//! A convention looks at scanned parts and writes a [`Recipe`]. It touches no file, and no later stage knows which
+//! code wrote the parts. The plan proves what is common to all: ranks, types, coverage and equal attributes.
+
+mod cholla;
+mod generic;
+mod recipe;
+mod set;
+
+use std::path::PathBuf;
+
+use itertools::Itertools;
+
+pub use recipe::{Blocks, Edit, Overlap, Piece, Placement, Recipe, Winner};
+pub use set::{Axes, Axis, Selector, Set, Shape};
+
+use crate::error::{Error, Result};
+use crate::model::Part;
+use crate::options::Options;
+
+/// What a part says about its place in the set.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Identity {
+    /// Its rank. Without one, the number in the file's name is used.
+    pub rank: Option<i64>,
+    /// How many parts the set has, numbered without gaps.
+    pub count: Option<i64>,
+}
+
+/// Reads a whole dataset, for the codes that keep their placement in one.
+pub type ReadDataset<'a> = &'a (dyn Fn(&Part, &str) -> Result<crate::model::Array> + Sync);
+
+pub trait Convention: Send + Sync {
+    /// The name that `--convention` takes.
+    fn name(&self) -> &'static str;
+
+    /// Whether the part bears this convention's marks.
+    fn recognises(&self, part: &Part) -> bool;
+
+    fn identify(&self, _part: &Part, _read: ReadDataset) -> Result<Identity> {
+        Ok(Identity::default())
+    }
+
+    /// A further file that holds objects and attributes of the set but belongs to no rank. It may be the output.
+    fn companion(&self, _part: &Part) -> Option<PathBuf> {
+        None
+    }
+
+    /// Says where each piece goes and which attributes change.
+    ///
+    /// It must also work on any few parts of a set, since that is how sets are recognised: evidence of lost parts
+    /// goes in [`Recipe::shortfall`], and an error means that the parts contradict each other.
+    fn describe(&self, set: &Set) -> Result<Recipe>;
+}
+
+/// The conventions that the options allow, in the order in which they are tried.
+pub struct Conventions {
+    candidates: Vec<Box<dyn Convention>>,
+    chosen_by_user: bool,
+}
+
+impl Conventions {
+    pub fn new(options: &Options) -> Result<Self> {
+        let mut candidates: Vec<Box<dyn Convention>> = vec![Box::new(cholla::Cholla), Box::new(generic::Generic)];
+        if let Some(name) = &options.convention {
+            let known = candidates.iter().map(|convention| convention.name()).join(", ");
+            candidates.retain(|convention| convention.name() == name);
+            if candidates.is_empty() {
+                return Err(Error::usage(format_args!("unknown convention '{name}'; the known ones are {known}")));
+            }
+        }
+        Ok(Self { candidates, chosen_by_user: options.convention.is_some() })
+    }
+
+    /// Whether a classic netCDF file, which cannot be scanned, has a convention's marks in its header.
+    pub fn marks_classic_netcdf(&self, _file: &std::path::Path) -> bool {
+        false
+    }
+
+    /// The first convention that recognises any of the parts.
+    pub fn detect(&self, parts: &[Part]) -> Result<&dyn Convention> {
+        let fits = |convention: &&dyn Convention| self.chosen_by_user || parts.iter().any(|p| convention.recognises(p));
+        let found = self.candidates.iter().map(Box::as_ref).find(fits);
+        found.ok_or_else(|| Error::inconsistent("the layout of the parts is unknown"))
+    }
+}

@@ -1,0 +1,244 @@
+//! Chunked and variable-length datasets. Any member prepares them, and the leader, whose libhdf5 has the file open,
+//! stores them.
+
+use std::borrow::Cow;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Copier, Jobs, Sink, Tiling};
+use crate::codec;
+use crate::error::Result;
+use crate::gather::{Canvas, Route, Scratch};
+use crate::h5::{Writer, has_filter};
+use crate::model::{Data, Dims, Region, Storage};
+use crate::plan::Placed;
+use crate::progress;
+use crate::team::{Phase, Team};
+use crate::workers::lock;
+
+/// Members hand over what they have prepared this often, which is also when they learn of another's failure.
+const ROUND: Duration = Duration::from_millis(250);
+
+#[derive(Serialize, Deserialize)]
+enum Packet<'a> {
+    Chunk {
+        object: usize,
+        start: Dims,
+        skipped_filters: u32,
+        #[serde(serialize_with = "serde_bytes::serialize", deserialize_with = "owned_bytes")]
+        bytes: Cow<'a, [u8]>,
+    },
+    Cells {
+        object: usize,
+        region: Region,
+        cells: Data,
+    },
+}
+
+fn owned_bytes<'de, 'a, D: serde::Deserializer<'de>>(from: D) -> Result<Cow<'a, [u8]>, D::Error> {
+    serde_bytes::deserialize::<Vec<u8>, D>(from).map(Cow::Owned)
+}
+
+#[derive(Default)]
+struct Buffers {
+    tile: Vec<u8>,
+    chunk: Vec<u8>,
+    other: Vec<u8>,
+    scratch: Scratch,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Tally {
+    jobs_left: u64,
+    raw_chunks: u64,
+}
+
+impl Copier<'_> {
+    /// Returns the number of chunks that were copied as they were stored.
+    pub(super) fn copy_chunks(&self, team: Team, leader: Option<(&Writer, &Sink)>) -> Result<u64> {
+        let (plan, in_rounds) = (&*self.gather.plan, team.size() > 1);
+        let mut jobs = None;
+        let (mut done, raw_chunks) = (0, AtomicU64::new(0));
+        loop {
+            let prepare = || {
+                let jobs = jobs.get_or_insert_with(|| {
+                    let mut jobs = Jobs::default();
+                    for (turn, placed) in plan.placed.iter().enumerate() {
+                        let dataset = plan.dataset(placed);
+                        if matches!(dataset.storage, Storage::Chunks(_) | Storage::Indirect) && !dataset.is_empty() {
+                            let tiling = Tiling::new(plan, placed, dataset, self.workers);
+                            let share = team.share(tiling.count(), turn);
+                            jobs.add(placed, tiling, share);
+                        }
+                    }
+                    jobs
+                });
+                let (outbox, held, started) = (Mutex::new(Vec::new()), AtomicU64::new(0), Instant::now());
+                let send = |packet: Packet, weight: u64| match leader {
+                    Some(leader) => self.store(leader, &packet),
+                    None => {
+                        held.fetch_add(weight, Relaxed);
+                        lock(&outbox).push(packet.into_owned());
+                        Ok(())
+                    }
+                };
+                let enough =
+                    || in_rounds && (started.elapsed() > ROUND || held.load(Relaxed) > self.workers.memory / 16);
+                done += self.workers.run_until(
+                    jobs.threads(self.workers),
+                    jobs.count() - done,
+                    enough,
+                    |buffers, job| {
+                        progress::check(self.progress)?;
+                        let Some((placed, tile)) = jobs.get(done + job) else { return Ok(()) };
+                        raw_chunks.fetch_add(self.prepare_tile(placed, &tile, buffers, &send)?, Relaxed);
+                        self.progress.advanced(tile.cells() * plan.dataset(placed).datatype.size() as u64);
+                        Ok(())
+                    },
+                )?;
+                let packets = std::mem::take(&mut *lock(&outbox));
+                Ok((Tally { jobs_left: jobs.count() - done, raw_chunks: raw_chunks.load(Relaxed) }, packets))
+            };
+            let total = team.reduce(
+                Phase::Chunks,
+                prepare,
+                |total: &mut Tally, (tally, packets): (Tally, Vec<Packet<'static>>)| {
+                    (total.jobs_left, total.raw_chunks) =
+                        (total.jobs_left + tally.jobs_left, total.raw_chunks + tally.raw_chunks);
+                    leader.map_or(Ok(()), |leader| packets.iter().try_for_each(|packet| self.store(leader, packet)))
+                },
+            )?;
+            if total.jobs_left == 0 {
+                return Ok(total.raw_chunks);
+            }
+        }
+    }
+
+    fn store(&self, (writer, sink): (&Writer, &Sink), packet: &Packet) -> Result<()> {
+        let stored = match packet {
+            Packet::Chunk { object, start, skipped_filters, bytes } => {
+                writer.write_chunk(*object, start, *skipped_filters, bytes).map(|()| bytes.len() as u64)
+            }
+            Packet::Cells { object, region, cells } => {
+                writer.write_cells(*object, region, cells).map(|()| region.cells())
+            }
+        };
+        stored.map(|bytes| self.wrote(sink, bytes)).map_err(|cause| self.unwritable(cause))
+    }
+
+    /// Sends a tile's chunks or cells, each with its size in memory, and returns how many chunks needed no decoding.
+    fn prepare_tile(
+        &self,
+        placed: &Placed,
+        tile: &Region,
+        buffers: &mut Buffers,
+        send: &dyn Fn(Packet, u64) -> Result<()>,
+    ) -> Result<u64> {
+        let (plan, object) = (&*self.gather.plan, placed.object);
+        let dataset = plan.dataset(placed);
+        let (size, filters) = (dataset.datatype.size(), &dataset.creation.filters);
+        let send_cells = |region: &Region, scratch: &mut Scratch| {
+            let cells = self.gather.read(placed, region, scratch)?;
+            let weight = if let Data::Nested(values) = &cells {
+                values.iter().map(crate::model::Value::weight).sum()
+            } else {
+                region.cells() * size as u64
+            };
+            send(Packet::Cells { object, region: region.clone(), cells }, weight)
+        };
+        let send_chunk = |start: &Dims, skipped_filters, bytes: &[u8]| {
+            send(
+                Packet::Chunk { object, start: start.clone(), skipped_filters, bytes: bytes.into() },
+                bytes.len() as u64,
+            )
+        };
+        let Some(shape) = &dataset.creation.chunk else { return send_cells(tile, &mut buffers.scratch).map(|()| 0) };
+
+        let (mut raw_chunks, mut remaining) = (0, Vec::new());
+        for chunk in tile.grid_boxes(shape) {
+            let Some(cells) = chunk.intersection(tile).filter(|cells| !plan.is_blank(placed, cells, dataset)) else {
+                continue;
+            };
+            match self.read_ready(placed, &cells, buffers)? {
+                Some(skipped_filters) => {
+                    send_chunk(&chunk.start, skipped_filters, &buffers.chunk).map(|()| raw_chunks += 1)?
+                }
+                None => remaining.push((chunk, cells)),
+            }
+        }
+        // Whole rows of chunks are read with fewer calls than each by itself.
+        let at_once = remaining.len() > 1 && remaining.len() as u64 == tile.on_grid(shape).cells();
+        let needs_library = filters.iter().any(|filter| !codec::is_ours(filter) && has_filter(filter));
+        let has_all_filters = || filters.iter().all(has_filter);
+        if !dataset.datatype.is_flat()
+            || (needs_library || self.gather.reader.route() == Route::Library) && has_all_filters()
+        {
+            let regions = if at_once { vec![tile] } else { remaining.iter().map(|(_, cells)| cells).collect() };
+            return regions
+                .into_iter()
+                .try_for_each(|cells| send_cells(cells, &mut buffers.scratch))
+                .map(|()| raw_chunks);
+        }
+        let Buffers { tile: filled, chunk: bytes, scratch, .. } = buffers;
+        if at_once {
+            filled.resize(tile.cells() as usize * size, 0);
+            self.gather.fill(placed, tile, &mut Canvas::new(filled, &tile.shape(), size), scratch)?;
+        }
+        for (chunk, cells) in remaining {
+            bytes.resize(chunk.cells() as usize * size, 0);
+            let mut canvas = Canvas::new(bytes, shape, size);
+            // The padding shows if an unlimited axis grows.
+            if cells != chunk {
+                canvas.fill(shape, dataset.fill().bytes());
+            }
+            if at_once {
+                canvas.copy_from(filled, tile, &cells)
+            } else {
+                self.gather.fill(placed, &cells, &mut canvas, scratch)?
+            }
+            let skipped_filters = scratch.codec.encode(filters, bytes).map_err(|cause| self.unwritable(cause))?;
+            send_chunk(&chunk.start, skipped_filters, bytes)?;
+        }
+        Ok(raw_chunks)
+    }
+
+    /// Reads a chunk that can go into the output as it is stored, and returns the mask of its skipped filters.
+    fn read_ready(&self, placed: &Placed, cells: &Region, buffers: &mut Buffers) -> Result<Option<u32>> {
+        let (plan, reader) = (&*self.gather.plan, &self.gather.reader);
+        let output = &plan.dataset(placed).creation;
+        let can_recode = || output.filters.iter().all(|filter| has_filter(filter) && !codec::is_lossy(filter));
+        let Some(copies) =
+            plan.ready_chunk(placed, cells, output).filter(|_| reader.route() == Route::Tuned || !can_recode())
+        else {
+            return Ok(None);
+        };
+        let mut first = None;
+        for (part, start) in copies {
+            let source = self.gather.source(placed, part)?;
+            let bytes = if first.is_none() { &mut buffers.chunk } else { &mut buffers.other };
+            let Some(skipped) = reader.read_stored(source, &start, bytes)? else { return Ok(None) };
+            let whole_size = output.chunk.iter().flatten().product::<u64>() as usize * source.dataset.datatype.size();
+            codec::check_stored(&output.filters, skipped, bytes, whole_size)
+                .map_err(|cause| source.corrupt(&start, cause))?;
+            // Copies that are stored differently may still hold the same cells.
+            if first.replace(skipped).is_some_and(|known| known != skipped || buffers.chunk != buffers.other) {
+                return Ok(None);
+            }
+        }
+        Ok(first)
+    }
+}
+
+impl Packet<'_> {
+    fn into_owned(self) -> Packet<'static> {
+        match self {
+            Self::Chunk { object, start, skipped_filters, bytes } => {
+                Packet::Chunk { object, start, skipped_filters, bytes: bytes.into_owned().into() }
+            }
+            Self::Cells { object, region, cells } => Packet::Cells { object, region, cells },
+        }
+    }
+}

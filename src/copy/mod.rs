@@ -1,0 +1,98 @@
+//! Writes a planned set into a file: the skeleton, then what libhdf5 has to place, then the contiguous data.
+
+mod chunks;
+mod spans;
+mod tiles;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use tiles::{Jobs, Tiling};
+
+use crate::error::{Error, Result};
+use crate::gather::Gather;
+use crate::h5::Writer;
+use crate::model::Tree;
+use crate::progress::Progress;
+use crate::sys;
+use crate::team::{Phase, Team};
+use crate::workers::Workers;
+
+/// The bytes after which write-back is started again.
+const WRITEBACK_STEP: u64 = 8 << 20;
+
+pub struct Copier<'a> {
+    pub gather: &'a Gather,
+    pub workers: &'a Workers,
+    pub progress: &'a dyn Progress,
+    /// The final name, for messages.
+    pub output: &'a Path,
+    /// The empty file to write, which the leader has created.
+    pub temporary: &'a Path,
+    pub sync: bool,
+}
+
+/// A descriptor of the output.
+struct Sink {
+    file: File,
+    written: AtomicU64,
+}
+
+impl Copier<'_> {
+    /// Returns the number of chunks that were copied as they were stored.
+    pub fn run(&self, tree: &Tree, team: Team) -> Result<u64> {
+        let mut leader = None;
+        let offsets: Vec<Option<u64>> = team.lead(Phase::Skeleton, || {
+            let (sink, for_library) = (self.open(team, false)?, self.open(team, true)?.file);
+            let (writer, offsets) =
+                Writer::create(self.temporary, for_library, tree).map_err(|cause| self.unwritable(cause))?;
+            let span = spans::extent(tree, &offsets);
+            sys::reserve(&sink.file, span.start, span.end - span.start).map_err(|cause| self.unwritable(cause))?;
+            leader = Some((writer, sink));
+            Ok(offsets)
+        })?;
+        let raw_chunks = self.copy_chunks(team, leader.as_ref().map(|(writer, sink)| (writer, sink)))?;
+        // NFS writes whole cached pages, so no other node may open the file before libhdf5's writes have landed.
+        let sink = team.agree(Phase::Close, || {
+            let Some((writer, sink)) = leader else { return Ok(None) };
+            writer.close().map_err(|cause| self.unwritable(cause))?;
+            if team.size() > 1 { self.finish(sink, true).map(|()| None) } else { Ok(Some(sink)) }
+        })?;
+        team.agree(Phase::Copy, || {
+            let sink = sink.map_or_else(|| self.open(team, false), Ok)?;
+            self.copy_spans(team, &offsets, &sink)?;
+            self.finish(sink, self.sync)
+        })?;
+        Ok(raw_chunks)
+    }
+
+    fn open(&self, team: Team, also_to_read: bool) -> Result<Sink> {
+        let file = File::options().write(true).read(also_to_read).open(self.temporary).map_err(|cause| {
+            let is_elsewhere = !team.leads() && cause.kind() == std::io::ErrorKind::NotFound;
+            match is_elsewhere {
+                true => self
+                    .unwritable(format_args!("it is not the same file on {} as on rank 0", sys::host_name()))
+                    .hint("choose a folder that all nodes share"),
+                false => self.unwritable(cause),
+            }
+        })?;
+        Ok(Sink { file, written: AtomicU64::new(0) })
+    }
+
+    fn wrote(&self, sink: &Sink, bytes: u64) {
+        let before = sink.written.fetch_add(bytes, Relaxed);
+        if self.sync && before / WRITEBACK_STEP != (before + bytes) / WRITEBACK_STEP {
+            sys::start_writeback(&sink.file);
+        }
+    }
+
+    fn finish(&self, sink: Sink, sync: bool) -> Result<()> {
+        let synced = if sync { sink.file.sync_all() } else { Ok(()) };
+        synced.and_then(|()| sys::close(sink.file)).map_err(|cause| self.unwritable(cause))
+    }
+
+    fn unwritable(&self, cause: impl std::fmt::Display) -> Error {
+        Error::unwritable(self.output, cause)
+    }
+}

@@ -1,0 +1,107 @@
+//! What workers share: open files, and decoded chunks that more than one tile needs.
+
+use std::collections::BTreeMap;
+use std::hash::Hash;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::error::Result;
+use crate::model::{Data, HashMap, IndexMap};
+use crate::workers::lock;
+
+/// Keeps at most so many things open.
+pub struct Handles<K, V> {
+    capacity: usize,
+    open: Mutex<(IndexMap<K, Arc<V>>, usize)>,
+}
+
+impl<K: Hash + Eq, V> Handles<K, V> {
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity: capacity.max(1), open: Mutex::default() }
+    }
+
+    pub fn get(&self, key: K, open: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
+        if let Some(found) = lock(&self.open).0.get(&key) {
+            return Ok(found.clone());
+        }
+        let opened = Arc::new(open()?);
+        let mut guard = lock(&self.open);
+        let (handles, turn) = &mut *guard;
+        // Tiles visit the parts in cycles, for which closing the oldest is the worst choice. So close any.
+        *turn = turn.wrapping_mul(0x2545_f491).wrapping_add(1);
+        let closed = (handles.len() >= self.capacity).then(|| handles.swap_remove_index((*turn >> 16) % self.capacity));
+        let replaced = handles.insert(key, opened.clone());
+        drop(guard);
+        drop((closed, replaced));
+        Ok(opened)
+    }
+}
+
+/// A part, an object in it, and a chunk of that.
+pub type ChunkKey = (usize, usize, u64);
+
+/// Holds a decoded chunk until all its cells are used, or until room is needed.
+pub struct ChunkCache {
+    capacity: u64,
+    state: Mutex<Chunks>,
+}
+
+#[derive(Default)]
+struct Chunks {
+    entries: HashMap<ChunkKey, Entry>,
+    by_last_use: BTreeMap<u64, ChunkKey>,
+    clock: u64,
+    bytes: u64,
+}
+
+struct Entry {
+    cells: Arc<OnceLock<Result<Arc<Data>>>>,
+    bytes: u64,
+    unused_cells: u64,
+    last_use: u64,
+}
+
+impl ChunkCache {
+    pub fn new(capacity: u64) -> Self {
+        Self { capacity, state: Mutex::default() }
+    }
+
+    /// Returns a chunk of `bytes` that will be asked for `wanted` cells in all, of which `used` now.
+    pub fn get(
+        &self,
+        key: ChunkKey,
+        bytes: u64,
+        wanted: u64,
+        used: u64,
+        decode: impl FnOnce() -> Result<Data>,
+    ) -> Result<Arc<Data>> {
+        let cells = {
+            let state = &mut *lock(&self.state);
+            let new = || Entry { cells: Arc::default(), bytes, unused_cells: wanted, last_use: 0 };
+            let mut entry = state.remove(&key).unwrap_or_else(new);
+            let cells = entry.cells.clone();
+            entry.unused_cells = entry.unused_cells.saturating_sub(used);
+            if entry.unused_cells > 0 {
+                while state.bytes + bytes > self.capacity
+                    && let Some((_, &oldest)) = state.by_last_use.first_key_value()
+                {
+                    state.remove(&oldest);
+                }
+                state.clock += 1;
+                state.bytes += bytes;
+                state.by_last_use.insert(state.clock, key);
+                state.entries.insert(key, Entry { last_use: state.clock, ..entry });
+            }
+            cells
+        };
+        cells.get_or_init(|| decode().map(Arc::new)).clone()
+    }
+}
+
+impl Chunks {
+    fn remove(&mut self, key: &ChunkKey) -> Option<Entry> {
+        let entry = self.entries.remove(key)?;
+        self.by_last_use.remove(&entry.last_use);
+        self.bytes -= entry.bytes;
+        Some(entry)
+    }
+}

@@ -1,0 +1,12 @@
+//! Fills a region of a global array from the parts: the one operation behind merging, verifying and reading.
+
+mod cache;
+mod canvas;
+mod fill;
+mod reader;
+mod sum;
+
+pub use canvas::{Canvas, Unit};
+pub use fill::Gather;
+pub use reader::{Reader, Route, Scratch, Source, read_whole};
+pub use sum::can_sum;

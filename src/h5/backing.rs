@@ -1,0 +1,106 @@
+//! The file under our libhdf5 driver.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Metadata is read in blocks of this size, so that neighbouring headers cost one call.
+const BLOCK: u64 = 16 << 10;
+const MOST_BLOCKS: usize = 256;
+
+#[derive(Debug)]
+pub struct Backing {
+    pub file: File,
+    pub writable: bool,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+pub struct State {
+    pub length: u64,
+    /// Stretches of a read-only file that are in memory, by offset.
+    pub fetched: Vec<(u64, Vec<u8>)>,
+    /// The offsets of the fetched stretches that libhdf5 has asked for.
+    pub used: Vec<u64>,
+    /// The first call that failed.
+    pub failure: Option<io::Error>,
+    /// The address and length in memory of bytes that the caller will write itself, and then their file offset.
+    pub deferred: Option<((usize, usize), Option<u64>)>,
+}
+
+impl Backing {
+    pub fn new(file: File, length: u64, writable: bool) -> Self {
+        Self { file, writable, state: Mutex::new(State { length, ..State::default() }) }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Reads a stretch ahead of libhdf5, which then need not wait for it under its lock.
+    pub fn fetch(&self, offset: u64, length: u64) -> io::Result<()> {
+        let mut state = self.state();
+        let mut bytes = vec![0; length.min(state.length.saturating_sub(offset)) as usize];
+        self.file.read_exact_at(&mut bytes, offset)?;
+        if state.fetched.len() >= MOST_BLOCKS {
+            state.fetched.swap_remove(MOST_BLOCKS - 1);
+        }
+        state.fetched.push((offset, bytes));
+        Ok(())
+    }
+
+    pub fn fetch_block(&self, offset: u64) -> io::Result<()> {
+        self.fetch(offset, BLOCK)
+    }
+
+    /// Bytes beyond the end of the file read as zeros, as libhdf5 expects.
+    pub fn read(&self, offset: u64, to: &mut [u8], is_metadata: bool) -> io::Result<()> {
+        let present = self.state().length.saturating_sub(offset).min(to.len() as u64);
+        let (to, beyond) = to.split_at_mut(present as usize);
+        beyond.fill(0);
+        if self.read_fetched(offset, to) {
+            return Ok(());
+        }
+        if is_metadata && !self.writable && present <= BLOCK / 2 {
+            self.fetch_block(offset - offset % (BLOCK / 2))?;
+            if self.read_fetched(offset, to) {
+                return Ok(());
+            }
+        }
+        self.file.read_exact_at(to, offset)
+    }
+
+    fn read_fetched(&self, offset: u64, to: &mut [u8]) -> bool {
+        let State { fetched, used, .. } = &mut *self.state();
+        for (start, bytes) in fetched.iter() {
+            if let Some(found) = offset.checked_sub(*start).and_then(|at| bytes.get(at as usize..)?.get(..to.len())) {
+                to.copy_from_slice(found);
+                if *start > 0 && used.len() < MOST_BLOCKS && !used.contains(start) {
+                    used.push(*start);
+                }
+                return true;
+            }
+        }
+        false
+    }
+
+    /// A failure is kept for the caller, not passed to libhdf5, which cannot close a file after one.
+    pub fn write(&self, offset: u64, bytes: &[u8]) {
+        let state = &mut *self.state();
+        state.length = state.length.max(offset + bytes.len() as u64);
+        match &mut state.deferred {
+            Some((memory, place)) if *memory == (bytes.as_ptr().addr(), bytes.len()) => *place = Some(offset),
+            _ if state.failure.is_some() => {}
+            _ => state.failure = self.file.write_all_at(bytes, offset).err(),
+        }
+    }
+
+    pub fn set_length(&self, length: u64) {
+        let mut state = self.state();
+        if state.length != length && state.failure.is_none() {
+            state.failure = self.file.set_len(length).err();
+        }
+        state.length = length;
+    }
+}

@@ -1,0 +1,88 @@
+//! The calls that differ between the versions of libhdf5 that a system may have.
+
+use hdf5_sys::h5::{herr_t, hsize_t};
+use hdf5_sys::h5i::hid_t;
+use hdf5_sys::h5p::H5P_DEFAULT;
+use hdf5_sys::{h5d, h5o, h5t};
+
+use super::Fault;
+use super::handle::{Id, buffer, call, open};
+
+unsafe extern "C" {
+    fn H5Dget_chunk_storage_size(dataset: hid_t, start: *const hsize_t, size: *mut hsize_t) -> herr_t;
+}
+
+/// The number of an object's file, and the address of its header.
+pub fn locate(object: &Id) -> Result<(u64, u64), Fault> {
+    let mut info: h5o::H5O_info_t = unsafe { std::mem::zeroed() };
+    #[cfg(hdf5_1_12)]
+    let address = {
+        call!(h5o::H5Oget_info3(object.0, &mut info, h5o::H5O_INFO_BASIC));
+        address_in(&info.token)
+    };
+    #[cfg(not(hdf5_1_12))]
+    let address = {
+        call!(h5o::H5Oget_info2(object.0, &mut info, h5o::H5O_INFO_BASIC));
+        info.addr
+    };
+    Ok((info.fileno, address))
+}
+
+/// Reads an address, or a token: in native files that is an address in little-endian bytes.
+pub fn address_in<T>(token: &T) -> u64 {
+    const { assert!(size_of::<T>() >= 8) };
+    let bytes = unsafe { std::ptr::from_ref(token).cast::<[u8; 8]>().read() };
+    if cfg!(hdf5_1_12) { u64::from_le_bytes(bytes) } else { u64::from_ne_bytes(bytes) }
+}
+
+pub fn open_at(file: &Id, address: u64) -> Result<Id, Fault> {
+    #[cfg(hdf5_1_12)]
+    return Ok(open!(h5o::H5Oopen_by_token(
+        file.0,
+        std::mem::transmute::<[u8; 16], h5o::H5O_token_t>(u128::from(address).to_le_bytes())
+    )));
+    #[cfg(not(hdf5_1_12))]
+    Ok(open!(h5o::H5Oopen_by_addr(file.0, address)))
+}
+
+/// A chunk as stored, with the mask of its skipped filters. `None` if it was never written.
+pub fn read_chunk(dataset: &Id, start: &[u64]) -> Result<Option<(u32, Vec<u8>)>, Fault> {
+    let (mut size, mut skipped) = (0, 0);
+    let found = super::handle::check(unsafe { H5Dget_chunk_storage_size(dataset.0, start.as_ptr(), &mut size) });
+    match found {
+        Err(fault) if !fault.contains("not allocated") && !fault.contains("isn't defined") => return Err(fault),
+        _ if size == 0 => return Ok(None),
+        _ => {}
+    }
+    let mut chunk = buffer(size, 1)?;
+    let to = chunk.as_mut_ptr().cast();
+    #[cfg(hdf5_2)]
+    call!(h5d::H5Dread_chunk2(dataset.0, H5P_DEFAULT, start.as_ptr(), &mut skipped, to, &mut chunk.len()));
+    #[cfg(not(hdf5_2))]
+    call!(h5d::H5Dread_chunk1(dataset.0, H5P_DEFAULT, start.as_ptr(), &mut skipped, to));
+    Ok(Some((skipped, chunk)))
+}
+
+#[cfg(hdf5_2)]
+pub fn complex_type(base: &Id) -> Result<Id, Fault> {
+    unsafe extern "C" {
+        fn H5Tcomplex_create(base: hid_t) -> hid_t;
+    }
+    Ok(open!(H5Tcomplex_create(base.0)))
+}
+
+#[cfg(not(hdf5_2))]
+pub fn complex_type(_base: &Id) -> Result<Id, Fault> {
+    Err("native complex numbers need libhdf5 2.0".into())
+}
+
+/// The type of the references that 1.12 added.
+pub fn any_reference_type() -> Result<Id, Fault> {
+    #[cfg(hdf5_1_12)]
+    return Ok(open!(h5t::H5Tcopy(*h5t::H5T_STD_REF)));
+    #[cfg(not(hdf5_1_12))]
+    {
+        use h5t as _;
+        Err("these references need libhdf5 1.12".into())
+    }
+}

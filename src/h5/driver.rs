@@ -1,0 +1,210 @@
+//! A libhdf5 file driver over files that we opened.
+//!
+//! It takes no file lock, whatever `HDF5_USE_FILE_LOCKING` says; it serves reads from what was fetched outside
+//! libhdf5's lock; and it lets a worker write a chunk itself once libhdf5 has given it a place.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_ulong, c_void};
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use hdf5_sys::h5::herr_t;
+use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5F_ACC_TRUNC, H5F_libver_t, H5Fcreate, H5Fopen};
+use hdf5_sys::h5fd::H5FDregister;
+use hdf5_sys::h5i::hid_t;
+use hdf5_sys::h5p::{H5P_CLS_FILE_ACCESS, H5Pcreate, H5Pset_driver, H5Pset_libver_bounds};
+
+use super::Fault;
+use super::backing::Backing;
+use super::handle::{Id, call, check, from_c, open, to_c};
+use crate::{sys, text};
+
+thread_local! {
+    /// The file that the running call opens. Any other name is a source of a virtual dataset.
+    static OFFERED: RefCell<Option<(CString, Arc<Backing>)>> = const { RefCell::new(None) };
+}
+
+pub fn open_file(path: &Path, backing: &Arc<Backing>) -> Result<Id, Fault> {
+    static ACCESS: OnceLock<Result<Id, Fault>> = OnceLock::new();
+    let access = ACCESS.get_or_init(access_list).as_ref()?;
+    offer(path, backing, |name| unsafe { H5Fopen(name.as_ptr(), H5F_ACC_RDONLY, access.0) })
+}
+
+/// The format is that of HDF5 1.8, which every reader in use opens and which allows attributes over 64 KiB.
+/// libhdf5 goes beyond it only for the types that it lacks.
+pub fn create_file(path: &Path, backing: &Arc<Backing>, creation: &Id) -> Result<Id, Fault> {
+    let access = access_list()?;
+    call!(H5Pset_libver_bounds(access.0, H5F_libver_t::H5F_LIBVER_V18, hdf5_sys::h5f::H5F_LIBVER_LATEST));
+    offer(path, backing, |name| unsafe { H5Fcreate(name.as_ptr(), H5F_ACC_TRUNC, creation.0, access.0) })
+}
+
+fn offer(path: &Path, backing: &Arc<Backing>, open: impl FnOnce(&CStr) -> hid_t) -> Result<Id, Fault> {
+    let name = to_c(&text::from_path(path))?;
+    OFFERED.set(Some((name.clone(), backing.clone())));
+    let file = Id::new(open(&name));
+    OFFERED.set(None);
+    file.map_err(|fault| backing.state().failure.take().map_or(fault, |cause| cause.to_string()))
+}
+
+fn access_list() -> Result<Id, Fault> {
+    static DRIVER: OnceLock<Result<hid_t, Fault>> = OnceLock::new();
+    let driver = DRIVER.get_or_init(|| check(unsafe { H5FDregister(std::ptr::from_ref(&class()).cast()) })).clone()?;
+    let access = open!(H5Pcreate(*H5P_CLS_FILE_ACCESS));
+    call!(H5Pset_driver(access.0, driver, std::ptr::null()));
+    Ok(access)
+}
+
+/// libhdf5's `H5FD_t`, followed by what is ours.
+#[repr(C)]
+struct Handle {
+    /// Room to spare for the fields that libhdf5 fills in.
+    public: [u64; 32],
+    backing: Arc<Backing>,
+    allocated: u64,
+}
+
+type Unused = *const c_void;
+
+/// libhdf5's `H5FD_class_t`.
+#[repr(C)]
+struct Class {
+    #[cfg(hdf5_1_14)]
+    version_and_value: [c_uint; 2],
+    name: *const c_char,
+    largest_address: u64,
+    close_degree: c_int,
+    /// From `terminate` to `dxpl_free`.
+    superblock_and_properties: [Unused; 11],
+    open: unsafe extern "C" fn(*const c_char, c_uint, hid_t, u64) -> *mut Handle,
+    close: unsafe extern "C" fn(*mut Handle) -> herr_t,
+    compare: extern "C" fn(&Handle, &Handle) -> c_int,
+    query: extern "C" fn(Option<&Handle>, Option<&mut c_ulong>) -> herr_t,
+    type_map_and_allocation: [Unused; 3],
+    get_allocated: extern "C" fn(&Handle, c_int) -> u64,
+    set_allocated: extern "C" fn(&mut Handle, c_int, u64) -> herr_t,
+    get_length: extern "C" fn(&Handle, c_int) -> u64,
+    get_handle: Unused,
+    read: unsafe extern "C" fn(&Handle, c_int, hid_t, u64, usize, *mut u8) -> herr_t,
+    write: unsafe extern "C" fn(&Handle, c_int, hid_t, u64, usize, *const u8) -> herr_t,
+    #[cfg(hdf5_1_14)]
+    vectors_and_selections: [Unused; 4],
+    flush: Unused,
+    truncate: extern "C" fn(&Handle, hid_t, bool) -> herr_t,
+    lock_and_unlock: [Unused; 2],
+    #[cfg(hdf5_1_14)]
+    delete_and_control: [Unused; 2],
+    free_list_map: [c_int; 7],
+}
+
+/// Values of `H5FD_mem_t`.
+const SUPERBLOCK: c_int = 1;
+const RAW_DATA: c_int = 3;
+
+fn class() -> Class {
+    const NONE: Unused = std::ptr::null();
+    Class {
+        // Driver numbers from 256 to 511 are free for private use.
+        #[cfg(hdf5_1_14)]
+        version_and_value: [1, 405],
+        name: c"h5stitch".as_ptr(),
+        largest_address: i64::MAX as u64,
+        close_degree: hdf5_sys::h5f::H5F_close_degree_t::H5F_CLOSE_WEAK as c_int,
+        superblock_and_properties: [NONE; 11],
+        open: open_handle,
+        close,
+        compare,
+        query,
+        type_map_and_allocation: [NONE; 3],
+        get_allocated,
+        set_allocated,
+        get_length,
+        get_handle: NONE,
+        read,
+        write,
+        #[cfg(hdf5_1_14)]
+        vectors_and_selections: [NONE; 4],
+        flush: NONE,
+        truncate,
+        lock_and_unlock: [NONE; 2],
+        #[cfg(hdf5_1_14)]
+        delete_and_control: [NONE; 2],
+        free_list_map: [SUPERBLOCK, SUPERBLOCK, SUPERBLOCK, RAW_DATA, RAW_DATA, SUPERBLOCK, SUPERBLOCK],
+    }
+}
+
+unsafe extern "C" fn open_handle(name: *const c_char, _flags: c_uint, _access: hid_t, _largest: u64) -> *mut Handle {
+    let offered =
+        OFFERED.with_borrow(|offered| offered.clone().filter(|file| *file.0 == *unsafe { CStr::from_ptr(name) }));
+    let backing = offered.map(|file| file.1).or_else(|| {
+        let (file, metadata) = sys::open_to_read(&text::to_path(&unsafe { from_c(name) })).ok()?;
+        Some(Arc::new(Backing::new(file, metadata.len(), false)))
+    });
+    backing.map_or(std::ptr::null_mut(), |backing| {
+        Box::into_raw(Box::new(Handle { public: [0; 32], backing, allocated: 0 }))
+    })
+}
+
+unsafe extern "C" fn close(handle: *mut Handle) -> herr_t {
+    drop(unsafe { Box::from_raw(handle) });
+    0
+}
+
+/// Each opening stands alone, so that none sees what libhdf5 cached of an earlier state of the file.
+extern "C" fn compare(a: &Handle, b: &Handle) -> c_int {
+    Arc::as_ptr(&a.backing).cmp(&Arc::as_ptr(&b.backing)) as c_int
+}
+
+extern "C" fn query(handle: Option<&Handle>, features: Option<&mut c_ulong>) -> herr_t {
+    const AGGREGATE_AND_ACCUMULATE: c_ulong = 0x01 | 0x06 | 0x10;
+    const SIEVE_RAW_DATA: c_ulong = 0x08;
+    let writable = handle.is_some_and(|handle| handle.backing.writable);
+    if let Some(features) = features {
+        *features = if writable { AGGREGATE_AND_ACCUMULATE | SIEVE_RAW_DATA } else { SIEVE_RAW_DATA };
+    }
+    0
+}
+
+extern "C" fn get_allocated(handle: &Handle, _kind: c_int) -> u64 {
+    handle.allocated
+}
+
+extern "C" fn set_allocated(handle: &mut Handle, _kind: c_int, end: u64) -> herr_t {
+    handle.allocated = end;
+    0
+}
+
+extern "C" fn get_length(handle: &Handle, _kind: c_int) -> u64 {
+    handle.backing.state().length
+}
+
+unsafe extern "C" fn read(handle: &Handle, kind: c_int, _transfer: hid_t, at: u64, size: usize, to: *mut u8) -> herr_t {
+    if size == 0 {
+        return 0;
+    }
+    let failure = handle.backing.read(at, unsafe { std::slice::from_raw_parts_mut(to, size) }, kind != RAW_DATA).err();
+    failure.map_or(0, |cause| {
+        handle.backing.state().failure.get_or_insert(cause);
+        -1
+    })
+}
+
+unsafe extern "C" fn write(
+    handle: &Handle,
+    _kind: c_int,
+    _transfer: hid_t,
+    at: u64,
+    size: usize,
+    from: *const u8,
+) -> herr_t {
+    if size > 0 {
+        handle.backing.write(at, unsafe { std::slice::from_raw_parts(from, size) });
+    }
+    0
+}
+
+extern "C" fn truncate(handle: &Handle, _transfer: hid_t, _closing: bool) -> herr_t {
+    if handle.backing.writable {
+        handle.backing.set_length(handle.allocated);
+    }
+    0
+}

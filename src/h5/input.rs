@@ -1,0 +1,91 @@
+//! Opens a file and reads ahead, outside libhdf5's lock.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::backing::Backing;
+use super::handle::Id;
+use super::{Fault, driver};
+use crate::error::{Error, Result};
+use crate::model::Stamp;
+use crate::sys;
+
+/// The head of a file is read in one call. It holds all the metadata of a small part.
+const HEAD: u64 = 64 << 10;
+
+/// An HDF5 file, ready for libhdf5.
+pub struct Input {
+    pub(super) path: PathBuf,
+    pub(super) stamp: Stamp,
+    pub(super) backing: Arc<Backing>,
+    /// The size of the user block.
+    pub(super) base: u64,
+}
+
+/// What a file's first bytes say that it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signature {
+    Hdf5 { base: u64, open_for_writing: bool },
+    ClassicNetcdf,
+    Other,
+}
+
+impl Input {
+    /// `blocks` are offsets at which metadata is likely, from [`Scanner::blocks`](super::Scanner::blocks).
+    pub fn open(path: &Path, blocks: &[u64]) -> Result<Self> {
+        let unreadable = |cause| Error::unreadable(path, cause);
+        let (file, metadata) = sys::open_to_read(path).map_err(unreadable)?;
+        let backing = Backing::new(file, metadata.len(), false);
+        backing.fetch(0, HEAD).map_err(unreadable)?;
+        let base = match sniff(&backing).map_err(unreadable)? {
+            Signature::Hdf5 { base, open_for_writing: false } => base,
+            Signature::Hdf5 { .. } => {
+                let error = Error::unreadable(path, "it is marked as open for writing");
+                return Err(error.hint(
+                    "if the program that wrote it has ended, it did not close the file; `h5clear -s` removes the mark",
+                ));
+            }
+            Signature::ClassicNetcdf => {
+                let error = Error::unreadable(path, "it is classic netCDF, which is not HDF5");
+                return Err(error.hint("convert each part with `nccopy -k nc4 PART NEW`, and merge the new files"));
+            }
+            Signature::Other if metadata.len() == 0 => return Err(Error::unreadable(path, "it is empty")),
+            Signature::Other => return Err(Error::unreadable(path, "it is not an HDF5 file")),
+        };
+        blocks.iter().try_for_each(|&offset| backing.fetch_block(offset)).map_err(unreadable)?;
+        Ok(Self { path: path.to_owned(), stamp: Stamp::from(&metadata), backing: Arc::new(backing), base })
+    }
+
+    pub(super) fn open_in_library(&self) -> Result<Id, Fault> {
+        driver::open_file(&self.path, &self.backing).map_err(|fault| match fault.contains("truncated file") {
+            true => format!("it is cut short at {} bytes ({fault})", self.stamp.size),
+            false => fault,
+        })
+    }
+}
+
+/// What a file is, without libhdf5. A file that cannot be read is [`Signature::Other`].
+pub fn signature(path: &Path) -> Signature {
+    let sniffed =
+        sys::open_to_read(path).and_then(|(file, metadata)| sniff(&Backing::new(file, metadata.len(), false)));
+    sniffed.unwrap_or(Signature::Other)
+}
+
+/// The superblock is at 0, or behind a user block of 512 bytes times a power of two.
+fn sniff(backing: &Backing) -> std::io::Result<Signature> {
+    let length = backing.state().length;
+    let mut start = [0; 24];
+    for base in std::iter::once(0).chain((9..63).map(|power| 1 << power)).take_while(|&base| base < length) {
+        backing.read(base, &mut start, false)?;
+        if start.starts_with(b"\x89HDF\r\n\x1a\n") {
+            // libhdf5 checks these flags only in the newest superblock, and only when it locks files. Version 1.6 left
+            // both low bits set in every file.
+            let flags = if start[8] < 2 { start[20] } else { start[11] };
+            return Ok(Signature::Hdf5 { base, open_for_writing: flags & 0b11 == 0b01 });
+        }
+        if base == 0 && matches!(start, [b'C', b'D', b'F', 1 | 2 | 5, ..]) {
+            return Ok(Signature::ClassicNetcdf);
+        }
+    }
+    Ok(Signature::Other)
+}

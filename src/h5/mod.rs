@@ -1,0 +1,41 @@
+//! Everything that calls libhdf5.
+//!
+//! libhdf5 is not thread-safe, so each call is made inside [`locked`]. The `unsafe` blocks here rely on that, on
+//! identifiers being live while an [`Id`](handle::Id) owns them, and on buffers being sized from the type and space.
+
+#![allow(unsafe_code)]
+
+mod backing;
+mod compat;
+mod driver;
+mod filters;
+mod handle;
+mod input;
+mod read;
+mod references;
+mod scan;
+mod skeleton;
+mod sources;
+mod space;
+mod storage;
+mod types;
+mod values;
+mod write;
+
+pub use filters::has_filter;
+pub use input::{Input, Signature, signature};
+pub use read::{OpenDataset, OpenFile};
+pub use scan::{Scanner, root_attribute};
+pub use write::Writer;
+
+/// Why libhdf5 refused, for the caller to put beside the names of the file and the object.
+pub type Fault = String;
+
+/// Runs `calls` under the lock that the `hdf5` crate takes, so that a host which uses that crate stays safe.
+fn locked<T>(calls: impl FnOnce() -> T) -> T {
+    static REGISTER: std::sync::Once = std::sync::Once::new();
+    hdf5::sync::sync(|| {
+        REGISTER.call_once(filters::register);
+        calls()
+    })
+}

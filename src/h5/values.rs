@@ -1,0 +1,138 @@
+//! Elements that hold pointers, from libhdf5's memory to [`Value`]s and back.
+
+use hdf5_sys::h5::H5free_memory;
+
+use super::Fault;
+use super::handle::{Id, buffer};
+use super::references::{self, Targets};
+use crate::model::{Data, Datatype, ReferenceKind, Value};
+
+const WORD: usize = size_of::<usize>();
+
+/// Has `read` fill a buffer of `count` elements, and takes over what libhdf5 allocated for them.
+pub fn read(
+    datatype: &Datatype,
+    count: u64,
+    targets: Option<Targets>,
+    read: impl FnOnce(*mut std::ffi::c_void) -> Result<(), Fault>,
+) -> Result<Data, Fault> {
+    let mut memory = buffer(count, datatype.size())?;
+    if count > 0 {
+        read(memory.as_mut_ptr().cast())?;
+    }
+    if datatype.is_flat() { Ok(Data::Flat(memory)) } else { take_all(datatype, &memory, targets).map(Data::Nested) }
+}
+
+fn take_all(datatype: &Datatype, memory: &[u8], targets: Option<Targets>) -> Result<Vec<Value>, Fault> {
+    memory.chunks_exact(datatype.size()).map(|element| take(datatype, element, targets)).collect()
+}
+
+fn take(datatype: &Datatype, element: &[u8], targets: Option<Targets>) -> Result<Value, Fault> {
+    let pointer = |index: usize| unsafe { element[index * WORD..][..WORD].as_ptr().cast::<*mut u8>().read_unaligned() };
+    let (value, allocated) = match datatype {
+        Datatype::Text { size: None, .. } if pointer(0).is_null() => return Ok(Value::Null),
+        Datatype::Text { size: None, .. } => {
+            (Value::Bytes(unsafe { std::ffi::CStr::from_ptr(pointer(0).cast()) }.to_bytes().into()), pointer(0))
+        }
+        Datatype::Sequence(_) if pointer(1).is_null() => return Ok(Value::Null),
+        Datatype::Sequence(base) => {
+            let memory = unsafe { std::slice::from_raw_parts(pointer(1), pointer(0).addr() * base.size()) };
+            let flat = base.is_flat();
+            (if flat { Value::Bytes(memory.into()) } else { Value::List(take_all(base, memory, targets)?) }, pointer(1))
+        }
+        Datatype::Reference(kind) => {
+            return targets.map_or(Ok(Value::Null), |known| references::take(*kind, element, known));
+        }
+        Datatype::Array { base, .. } if !base.is_flat() => return take_all(base, element, targets).map(Value::List),
+        Datatype::Compound { members, .. } if !datatype.is_flat() => {
+            let values = members.iter().map(|m| take(&m.datatype, &element[m.offset..][..m.datatype.size()], targets));
+            return values.collect::<Result<_, _>>().map(Value::List);
+        }
+        _ => return Ok(Value::Bytes(element.into())),
+    };
+    unsafe { H5free_memory(allocated.cast()) };
+    Ok(value)
+}
+
+/// Lays `data` out as libhdf5 wants it, for the time that `write` runs. References point into `file`.
+pub fn write(
+    datatype: &Datatype,
+    data: &Data,
+    count: u64,
+    file: &Id,
+    write: impl FnOnce(*const std::ffi::c_void) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let mut layout = Layout { file, buffers: Vec::new(), references: Vec::new() };
+    let laid_out;
+    let memory = match data {
+        Data::Flat(bytes) => bytes,
+        Data::Nested(values) => {
+            laid_out = layout.all(datatype, values)?;
+            &laid_out
+        }
+    };
+    if memory.len() as u64 != count * datatype.size() as u64 {
+        return Err(format!("{} bytes do not make {count} elements", memory.len()));
+    }
+    if count == 0 { Ok(()) } else { write(memory.as_ptr().cast()) }
+}
+
+/// Keeps alive what the laid-out elements point to.
+struct Layout<'a> {
+    file: &'a Id,
+    buffers: Vec<Vec<u8>>,
+    references: Vec<Vec<u8>>,
+}
+
+impl Layout<'_> {
+    fn all(&mut self, datatype: &Datatype, values: &[Value]) -> Result<Vec<u8>, Fault> {
+        let mut memory = buffer(values.len() as u64, datatype.size())?;
+        let elements = memory.chunks_exact_mut(datatype.size());
+        values.iter().zip(elements).try_for_each(|(value, element)| self.put(datatype, value, element))?;
+        Ok(memory)
+    }
+
+    fn put(&mut self, datatype: &Datatype, value: &Value, element: &mut [u8]) -> Result<(), Fault> {
+        match (datatype, value) {
+            (_, Value::Null) => {}
+            (Datatype::Text { size: None, .. }, Value::Bytes(text)) => self.point(element, [text, &[0][..]].concat()),
+            (Datatype::Sequence(base), Value::Bytes(bytes)) => self.sequence(element, base, bytes.to_vec()),
+            (Datatype::Sequence(base), Value::List(values)) => {
+                let memory = self.all(base, values)?;
+                self.sequence(element, base, memory);
+            }
+            (Datatype::Array { base, .. }, Value::List(values)) => element.copy_from_slice(&self.all(base, values)?),
+            (Datatype::Compound { members, .. }, Value::List(values)) => {
+                for (member, value) in members.iter().zip(values) {
+                    self.put(&member.datatype, value, &mut element[member.offset..][..member.datatype.size()])?;
+                }
+            }
+            (Datatype::Reference(kind), Value::Reference(reference)) => {
+                references::put(*kind, reference, self.file, element)?;
+                self.references.extend((*kind == ReferenceKind::Any).then(|| element.to_vec()));
+            }
+            (flat, Value::Bytes(bytes)) if flat.is_flat() && bytes.len() == element.len() => {
+                element.copy_from_slice(bytes)
+            }
+            _ => return Err(format!("a value does not fit the type {datatype}")),
+        }
+        Ok(())
+    }
+
+    fn sequence(&mut self, element: &mut [u8], base: &Datatype, memory: Vec<u8>) {
+        let (length, pointer) = element.split_at_mut(WORD);
+        length.copy_from_slice(&(memory.len() / base.size()).to_ne_bytes());
+        self.point(pointer, memory);
+    }
+
+    fn point(&mut self, pointer: &mut [u8], memory: Vec<u8>) {
+        pointer.copy_from_slice(&memory.as_ptr().expose_provenance().to_ne_bytes());
+        self.buffers.push(memory);
+    }
+}
+
+impl Drop for Layout<'_> {
+    fn drop(&mut self) {
+        self.references.iter().for_each(|element| references::release(element));
+    }
+}

@@ -1,0 +1,90 @@
+//! Merges one-file-per-rank HDF5 output into one file, bit for bit.
+//!
+//! A *part* is one rank's file, and a *set* is the parts of one dump. An input is a file, a glob, a folder, or
+//! `@list` for the lines of a file.
+//!
+//! ```
+//! # let scratch = tempfile::tempdir()?;
+//! # let output = scratch.path().join("0.h5");
+//! let report = h5stitch::merge(["testdata/cholla/0.h5.*"], &output, &h5stitch::Options::default(), &())?;
+//! assert_eq!((report.parts, report.convention.as_str()), (8, "cholla"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod codec;
+mod convention;
+mod copy;
+mod discover;
+mod error;
+mod gather;
+mod h5;
+mod model;
+mod names;
+mod options;
+mod plan;
+mod progress;
+mod provenance;
+mod report;
+mod run;
+mod scan;
+mod session;
+mod sys;
+mod team;
+mod text;
+mod verify;
+mod workers;
+
+use std::path::{Path, PathBuf};
+
+pub use error::{Error, ErrorKind, Result};
+pub use options::{AxisOrder, Chunks, Compress, Options, Shard, Size};
+pub use progress::Progress;
+pub use provenance::{PartRecord, Provenance};
+pub use report::{Missing, Outcome, Report, Status};
+pub use run::abandon;
+pub use scan::serve_scans;
+use team::Team;
+pub use text::printable;
+
+/// Merges all inputs, as one set, into `output`. The name then holds a whole file, or is as it was.
+///
+/// # Errors
+/// If the set is incomplete or inconsistent, or the output exists or cannot be written; see [`ErrorKind`].
+pub fn merge(
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+    output: impl AsRef<Path>,
+    options: &Options,
+    progress: &dyn Progress,
+) -> Result<Report> {
+    run::merge(&paths(inputs), output.as_ref(), options, progress, Team::default())
+}
+
+/// Finds every set among the inputs, and merges each beside its parts or under [`Options::output_dir`]. A bad set
+/// does not stop the others: it has an error in its [`Outcome`].
+///
+/// # Errors
+/// If the options are wrong, an input cannot be listed, or there is no set.
+pub fn merge_all(
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+    options: &Options,
+    progress: &dyn Progress,
+) -> Result<Vec<Outcome>> {
+    run::merge_all(&paths(inputs), options, progress, Team::default())
+}
+
+/// Compares a merged file with its parts, bit for bit. Without options of placement, those that the file records apply.
+///
+/// # Errors
+/// [`ErrorKind::Mismatch`] names the first difference and its part. The parts must be a whole set, as for [`merge`].
+pub fn verify(
+    merged: impl AsRef<Path>,
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+    options: &Options,
+    progress: &dyn Progress,
+) -> Result<Report> {
+    run::verify(merged.as_ref(), &paths(inputs), options, progress, Team::default())
+}
+
+fn paths(inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {
+    inputs.into_iter().map(|input| input.as_ref().to_owned()).collect()
+}

@@ -1,0 +1,213 @@
+//! What the numbers in file names say. Names only propose: the contents of the files decide.
+
+mod pattern;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+pub use pattern::Pattern;
+
+use crate::text;
+
+/// Words that mark the number after them as a rank, in a file's or a folder's name.
+const RANK_LABELS: [&str; 10] = ["processor", "proc", "rank", "task", "node", "part", "cpu", "id", "pe", "p"];
+const SEPARATORS: [char; 3] = ['.', '_', '-'];
+const EXTENSIONS: [&str; 9] = ["h5", "hdf5", "hdf", "he5", "nc", "nc4", "cdf", "vsh5", "h5part"];
+
+/// A path as text, and where its numbers are.
+#[derive(Clone, Debug)]
+pub struct Name {
+    pub text: String,
+    pub numbers: Vec<Range<usize>>,
+}
+
+impl Name {
+    pub fn new(path: &Path) -> Self {
+        let text = text::from_path(path);
+        let (mut numbers, mut at) = (Vec::new(), 0);
+        for run in text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+            let in_extension = || {
+                let start = text[..at].rfind('.').map_or(0, |dot| dot + 1);
+                start > 0 && text[start..].split(['.', '/']).next().is_some_and(is_extension)
+            };
+            if run[0].is_ascii_digit() && run.len() < 19 && !in_extension() {
+                numbers.push(at..at + run.len());
+            }
+            at += run.len();
+        }
+        Self { text, numbers }
+    }
+
+    pub fn value(&self, number: &Range<usize>) -> u64 {
+        self.text[number.clone()].parse().unwrap_or(0)
+    }
+
+    /// The text with some of its numbers, in order, replaced.
+    pub fn replacing<'a>(&self, numbers: impl IntoIterator<Item = &'a Range<usize>>, with: &str) -> String {
+        let (mut replaced, mut at) = (String::new(), 0);
+        for number in numbers {
+            replaced.extend([&self.text[at..number.start], with]);
+            at = number.end;
+        }
+        replaced + &self.text[at..]
+    }
+
+    /// What all names that differ only in their numbers have in common.
+    pub fn skeleton(&self) -> String {
+        self.replacing(&self.numbers, "\0")
+    }
+
+    fn file_start(&self) -> usize {
+        self.text.rfind('/').map_or(0, |slash| slash + 1)
+    }
+
+    /// The numbers that could be a rank: those in the file's name, and that of a folder such as `id3`.
+    pub fn rank_candidates(&self) -> Vec<Range<usize>> {
+        let is_rank_folder = |number: &Range<usize>| {
+            let label = self.text[..number.start].rsplit('/').next().unwrap_or_default();
+            number.end + 1 == self.file_start() && RANK_LABELS.contains(&label.trim_end_matches(SEPARATORS))
+        };
+        self.numbers
+            .iter()
+            .filter(|number| number.start >= self.file_start() || is_rank_folder(number))
+            .cloned()
+            .collect()
+    }
+
+    /// The number that is a rank by the form of the name alone: `x.h5.3`, or `h_s1/h_s1_p3.h5`.
+    pub fn evident_rank(&self) -> Option<Range<usize>> {
+        let number = self.numbers.last()?;
+        let extension = self.text[..number.start].strip_suffix('.').and_then(|stem| stem.rsplit_once('.'));
+        let is_suffix =
+            number.end == self.text.len() && extension.is_some_and(|(_, extension)| is_extension(extension));
+        (is_suffix || self.is_in_folder_of_its_set(number)).then(|| number.clone())
+    }
+
+    fn is_in_folder_of_its_set(&self, rank: &Range<usize>) -> bool {
+        let Some(stem) = self.text.get(self.file_start()..rank.start).and_then(|stem| stem.strip_suffix("_p")) else {
+            return false;
+        };
+        Path::new(&self.text).parent().and_then(Path::file_name).is_some_and(|folder| folder == stem)
+            && &self.text[rank.end..] == ".h5"
+    }
+
+    /// The name of the merged file, given where the rank is.
+    pub fn without_rank(&self, ranks: &[Range<usize>]) -> PathBuf {
+        let mut text = self.text.clone();
+        for rank in ranks.iter().rev() {
+            let start = text[..rank.start].rfind('/').map_or(0, |slash| slash + 1);
+            if self.is_in_folder_of_its_set(rank) {
+                text.replace_range(start - 1..rank.end, "");
+            } else if let Some(slash) = text[rank.end..].find('/') {
+                text.replace_range(start..=rank.end + slash, "");
+            } else {
+                let (before, after) = (&text[start..rank.start], &text[rank.end..]);
+                let bare = before.strip_suffix(SEPARATORS).unwrap_or(before);
+                let stem = RANK_LABELS
+                    .iter()
+                    .find_map(|label| bare.strip_suffix(label)?.strip_suffix(SEPARATORS))
+                    .unwrap_or(bare);
+                let name = match (stem, after.strip_prefix(['_', '-'])) {
+                    ("", Some(rest)) => rest.to_owned(),
+                    ("", None) => format!("merged{after}"),
+                    _ => format!("{stem}{after}"),
+                };
+                text.replace_range(start.., &name);
+            }
+        }
+        text::to_path(&text)
+    }
+
+    pub fn has_hdf5_extension(&self) -> bool {
+        self.text[self.file_start()..].split('.').skip(1).any(is_extension)
+    }
+}
+
+fn is_extension(text: &str) -> bool {
+    EXTENSIONS.iter().any(|extension| text.eq_ignore_ascii_case(extension))
+}
+
+/// A key that sorts numbers in names as numbers.
+pub fn natural_order(path: &Path) -> (String, Vec<u64>, String) {
+    let name = Name::new(path);
+    (name.skeleton(), name.numbers.iter().map(|number| name.value(number)).collect(), name.text)
+}
+
+/// The folder that a file is in.
+pub fn folder_of(file: &Path) -> &Path {
+    file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// As [`folder_of`], from the root and without links, if it exists.
+pub fn real_folder(file: &Path) -> PathBuf {
+    folder_of(file).canonicalize().or_else(|_| std::path::absolute(folder_of(file))).unwrap_or_default()
+}
+
+/// The ranks that the names of one set's parts give them.
+pub struct Numbering {
+    /// One for each path, all distinct.
+    pub ranks: Vec<u64>,
+    sample: Name,
+    places: Vec<Range<usize>>,
+}
+
+impl Numbering {
+    pub fn find(paths: &[&Path], pattern: Option<&Pattern>) -> Option<Self> {
+        let names = paths.iter().map(|path| Name::new(path)).collect_vec();
+        let by = |locate: &dyn Fn(&Name) -> Option<Vec<Range<usize>>>| {
+            let ranks: Vec<u64> =
+                names.iter().map(|name| Some(name.value(locate(name)?.first()?))).collect::<Option<_>>()?;
+            ranks.iter().all_unique().then_some(Self { ranks, sample: names[0].clone(), places: locate(&names[0])? })
+        };
+        if let Some(pattern) = pattern {
+            return by(&|name| pattern.find_rank(name));
+        }
+        if names.iter().all(|name| name.evident_rank().is_some()) {
+            return by(&|name| Some(vec![name.evident_rank()?]));
+        }
+        // Otherwise it is the last number that tells all apart.
+        let file_skeleton = |path: &&Path| Name::new(Path::new(path.file_name().unwrap_or_default())).skeleton();
+        if names.len() < 2 || !paths.iter().map(file_skeleton).all_equal() {
+            return None;
+        }
+        (0..names[0].numbers.len()).find_map(|back| by(&|name| Some(vec![name.numbers.iter().nth_back(back)?.clone()])))
+    }
+
+    /// Where the part of this rank would be.
+    pub fn path_of(&self, rank: u64) -> PathBuf {
+        let digits = &self.sample.text[self.places[0].clone()];
+        let width = if digits.starts_with('0') { digits.len() } else { 0 };
+        text::to_path(&self.sample.replacing(&self.places, &format!("{rank:0width$}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_merged_name_is_the_parts_without_the_rank() {
+        for (part, candidate, merged) in [
+            ("run2/0.h5.3", 1, "run2/0.h5"),
+            ("x.nc.0003", 0, "x.nc"),
+            ("base_0003.nc", 0, "base.nc"),
+            ("snap_000.3.hdf5", 1, "snap_000.hdf5"),
+            ("a/h_s1/h_s1_p3.h5", 1, "a/h_s1.h5"),
+            ("base_obj_3_10.h5", 0, "base_obj_10.h5"),
+            ("run/id3/fields10.h5", 0, "run/fields10.h5"),
+            ("dump_rank_3.h5", 0, "dump.h5"),
+            ("3.h5", 0, "merged.h5"),
+        ] {
+            let name = Name::new(Path::new(part));
+            assert_eq!(name.without_rank(&name.rank_candidates()[candidate..][..1]), Path::new(merged));
+        }
+    }
+
+    #[test]
+    fn the_rank_is_the_number_that_tells_the_parts_apart() {
+        let numbering = Numbering::find(&["f_02_7.h5", "f_10_7.h5"].map(Path::new), None).unwrap();
+        assert_eq!(numbering.ranks, [2, 10]);
+        assert_eq!(numbering.path_of(3), Path::new("f_03_7.h5"));
+    }
+}

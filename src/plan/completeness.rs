@@ -1,0 +1,219 @@
+//! Decides whether a set is whole, and whether it could show that it is not.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::roster::{RankSource, Roster};
+use super::{Arrangement, Context, Coverage, Origin, Placed, Plan};
+use crate::convention::{Overlap, Recipe};
+use crate::error::{Error, Result};
+use crate::model::{HashMap, path};
+use crate::report::Missing;
+
+/// The holes of a dataset that the report and the provenance list one by one.
+const MOST_HOLES_LISTED: usize = 1000;
+
+pub fn judge(plan: &mut Plan, roster: &Roster, recipe: &Recipe, context: Context) -> Result<()> {
+    let grids = grids(plan, recipe);
+    check_duplicates(plan, roster, &grids)?;
+    // Where each rank adds rows or terms, a gap in the numbers is the only trace that a lost one leaves.
+    let needs_every_rank = plan.placed.iter().any(|placed| match &placed.origin {
+        Origin::Pieces { coverage, arrangement } => {
+            *arrangement == Arrangement::Rows || coverage.overlap == Overlap::Sum
+        }
+        origin => matches!(origin, Origin::ById(_)),
+    });
+    let is_in_rank_order = |placed: &&Placed| {
+        matches!(placed.origin, Origin::Pieces { arrangement: Arrangement::Rows | Arrangement::PerRank, .. })
+    };
+    if let Some(placed) = plan
+        .placed
+        .iter()
+        .find(is_in_rank_order)
+        .filter(|_| roster.source == RankSource::Unknown && plan.ranks.len() > 1)
+    {
+        let (first, second) = (&plan.parts[0], &plan.parts[plan.ranks.len() - 1]);
+        let message = format!(
+            "{} is joined in rank order, but the parts state no rank, and the names from {first} to {second} do not number them",
+            plan.path(placed)
+        );
+        return Err(Error::inconsistent(message)
+            .hint("is one a copy, or from another set? --pattern says which number in a name is the rank"));
+    }
+    let shape_is_stated = grids.iter().any(|grid| grid.shape_is_stated && !grid.coverage.pieces.is_empty());
+    let gaps_are_losses = roster.count.is_some() || !recipe.masked && (needs_every_rank || !shape_is_stated);
+    let holed = grids.iter().filter(|grid| !grid.coverage.holes.is_empty() && !recipe.masked).collect_vec();
+    let lacking = lacking_dataset(plan, recipe, &grids);
+    let gaps = if gaps_are_losses || !holed.is_empty() && lacking.is_none() { &roster.gaps[..] } else { &[] };
+
+    let found = plan.ranks.len() as u64;
+    // The largest grid shows best where the hole is.
+    let hole = holed
+        .iter()
+        .min_by_key(|grid| std::cmp::Reverse(grid.coverage.shape.len()))
+        .map(|grid| (grid.name, &grid.coverage.holes));
+    let cells = hole.map_or(String::new(), |(_, holes)| {
+        format!(" (cells {}{})", holes[0], if holes.len() > 1 { " and more" } else { "" })
+    });
+    let orphan = plan
+        .placed
+        .iter()
+        .find_map(|placed| if let Origin::ById(index) = &placed.origin { index.orphan } else { None });
+    let mut absent_rank = gaps.first().map(|gap| gap.start);
+    let mut file = None;
+    let reason = if !gaps.is_empty() {
+        let list = gaps
+            .iter()
+            .take(8)
+            .map(|gap| {
+                if gap.end - gap.start == 1 { gap.start.to_string() } else { format!("{}-{}", gap.start, gap.end - 1) }
+            })
+            .join(", ");
+        let (more, of) = (
+            if gaps.len() > 8 { ", ..." } else { "" },
+            roster.count.map_or(String::new(), |count| format!(" of {count}")),
+        );
+        let is_one = gaps.len() == 1 && gaps[0].end - gaps[0].start == 1;
+        Some(if is_one {
+            format!("rank {list}{of} is missing{cells}")
+        } else {
+            format!("ranks {list}{more}{of} are missing{cells}")
+        })
+    } else if let Some(count) = roster.count.filter(|&count| count > found) {
+        Some(format!("it has {found} of {count} parts{cells}"))
+    } else if let Some((part, path)) = lacking {
+        file = Some(plan.parts[part].path.clone());
+        Some(format!("{path} is missing from {}{cells}", plan.parts[part]))
+    } else if let Some((name, _)) = hole {
+        absent_rank = plan.ranks.last().map(|last| last + 1).filter(|_| roster.count.is_none());
+        Some(format!("no part holds some of {name}{cells}"))
+    } else {
+        recipe
+            .shortfall
+            .clone()
+            .or(orphan.map(|id| format!("the id {id} has only ghost copies, so the part that owns it is missing")))
+    };
+
+    let shortfall = reason.as_ref().map(|reason| {
+        let mut error = Error::incomplete(format_args!("{} is incomplete: {reason}", context.output_name));
+        if let Some(path) = absent_rank.zip(roster.numbering.as_ref()).map(|(rank, numbering)| numbering.path_of(rank))
+        {
+            error = error.hint(format_args!("looked for {}", path.display()));
+            file = Some(path);
+        }
+        if roster.count.is_none() && gaps.first().is_some_and(|gap| *gap == (0..1)) {
+            error = error.hint("if the ranks count from 1, say how many there are with --expect-parts");
+        }
+        recipe.advice.iter().fold(file.iter().fold(error, |error, file| error.about(file)), Error::hint)
+    });
+    let list_holes = |grid: &&Grid| {
+        (grid.name.to_owned(), grid.coverage.holes.iter().take(MOST_HOLES_LISTED).map(ToString::to_string).collect())
+    };
+    let missing = Missing {
+        reason,
+        ranks: gaps.iter().map(|gap| [gap.start, gap.end - 1]).collect(),
+        cells: holed.iter().map(list_holes).collect(),
+    };
+    plan.proved = roster.count.is_some() || shape_is_stated || recipe.masked;
+    (plan.missing, plan.shortfall) = (missing, shortfall);
+    Ok(())
+}
+
+/// Blocks that ought to fill their array.
+struct Grid<'a> {
+    name: &'a str,
+    coverage: &'a Arc<Coverage>,
+    shape_is_stated: bool,
+}
+
+fn grids<'a>(plan: &'a Plan, recipe: &Recipe) -> Vec<Grid<'a>> {
+    let shape_is_stated = recipe.domain.as_ref().is_some_and(|blocks| blocks.shape_is_stated);
+    let domain = plan.domain.as_ref().map(|coverage| Grid { name: "the grid", coverage, shape_is_stated });
+    let datasets = plan.placed.iter().filter_map(|placed| match placed.origin {
+        Origin::Pieces { ref coverage, arrangement: Arrangement::Blocks { shape_is_stated } }
+            if coverage.overlap != Overlap::Sum =>
+        {
+            Some(Grid { name: plan.path(placed), coverage, shape_is_stated })
+        }
+        _ => None,
+    });
+    datasets.chain(domain).collect()
+}
+
+/// Two parts that own the same cells of every array are one part twice, whatever their names.
+fn check_duplicates(plan: &Plan, roster: &Roster, grids: &[Grid]) -> Result<()> {
+    let mut footprints = vec![Vec::new(); plan.parts.len()];
+    for (index, grid) in grids.iter().unique_by(|grid| Arc::as_ptr(grid.coverage)).enumerate() {
+        grid.coverage.pieces.iter().for_each(|piece| footprints[piece.part].push((index, &piece.region)));
+    }
+    // Ranks that say who they are may well hold copies, as when one axis of the process grid is not in the output.
+    let has_whole_copies = roster.source == RankSource::Contents;
+    let mut seen = HashMap::default();
+    for (part, footprint) in
+        plan.parts.iter().zip(&footprints).filter(|(_, footprint)| !footprint.is_empty() && !has_whole_copies)
+    {
+        if let Some(first) = seen.insert(footprint, part) {
+            let cells =
+                footprint.iter().map(|entry| entry.1).max_by_key(|cells| cells.axes()).unwrap_or(footprint[0].1);
+            return Err(part.fault(format_args!("it is a duplicate: {first} holds the same cells, {cells}")));
+        }
+    }
+    Ok(())
+}
+
+/// A part that lacks a dataset which it should have, and that dataset.
+fn lacking_dataset<'a>(plan: &'a Plan, recipe: &Recipe, grids: &[Grid<'a>]) -> Option<(usize, &'a str)> {
+    let parts = plan.ranked_parts();
+    let lacks = |path: &str| parts.iter().position(|part| part.dataset(path).is_none());
+    // Behind a mask, such a part would pass for land.
+    if recipe.masked
+        && let Some(found) = grids
+            .iter()
+            .filter(|grid| plan.find(grid.name).is_some())
+            .find_map(|grid| Some((lacks(grid.name)?, grid.name)))
+    {
+        return Some(found);
+    }
+    // Two datasets of a group that are cut alike wherever both exist are columns of one table.
+    let cut = plan.placed.iter().filter_map(|placed| match &placed.origin {
+        Origin::Pieces { coverage, arrangement: arrangement @ (Arrangement::Rows | Arrangement::Blocks { .. }) }
+            if coverage.overlap != Overlap::Sum =>
+        {
+            Some((path::parent(plan.path(placed)), (plan.path(placed), coverage, *arrangement)))
+        }
+        _ => None,
+    });
+    let groups = cut.into_group_map().into_iter().sorted_by_key(|group| group.0);
+    groups
+        .flat_map(|(_, members)| {
+            let members = members.into_iter().unique_by(|member| Arc::as_ptr(member.1)).collect_vec();
+            let short = members.iter().filter(|(_, coverage, arrangement)| {
+                let is_proved_whole =
+                    *arrangement == Arrangement::Blocks { shape_is_stated: true } && coverage.holes.is_empty();
+                !is_proved_whole
+                    && coverage.pieces.len() < parts.len()
+                    && coverage.pieces.len() >= 2.min(parts.len() - 1).max(1)
+            });
+            short.cartesian_product(&members).find_map(|(&(path, mine, arrangement), &(_, theirs, other))| {
+                let is_rows = arrangement == Arrangement::Rows;
+                if theirs.pieces.len() <= mine.pieces.len() || is_rows != (other == Arrangement::Rows) {
+                    return None;
+                }
+                let alike = mine.pieces.iter().all(|piece| {
+                    theirs.piece_of(piece.part).is_some_and(|twin| match is_rows {
+                        true => piece.region.length(0) == twin.region.length(0),
+                        false => (0..piece.region.axes().min(twin.region.axes())).all(|axis| {
+                            piece.region.with_axis(axis, twin.region.start[axis], twin.region.end[axis]) == piece.region
+                        }),
+                    })
+                });
+                let lacking = theirs
+                    .pieces
+                    .iter()
+                    .find(|twin| alike && parts.get(twin.part).is_some_and(|part| part.dataset(path).is_none()));
+                lacking.map(|twin| (twin.part, path))
+            })
+        })
+        .next()
+}

@@ -1,0 +1,124 @@
+//! Proves that scanned parts make one set, and works out the merged file. Nothing here writes.
+
+mod attributes;
+mod completeness;
+mod coverage;
+mod ids;
+mod objects;
+mod passing;
+mod placed;
+mod roster;
+mod storage;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use coverage::Coverage;
+pub use ids::IdIndex;
+pub use objects::describe;
+pub use placed::{Arrangement, Origin, Placed};
+
+use crate::convention::{Convention, ReadDataset, Selector, Set};
+use crate::error::{Error, Result};
+use crate::model::{Dataset, Part, Tree};
+use crate::names::Pattern;
+use crate::options::Options;
+use crate::report::Missing;
+
+/// What planning needs besides the parts.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub convention: &'a dyn Convention,
+    pub options: &'a Options,
+    pub selector: &'a Selector,
+    pub pattern: Option<&'a Pattern>,
+    pub output_name: &'a str,
+    pub read: ReadDataset<'a>,
+}
+
+pub struct Plan {
+    pub convention: &'static str,
+    /// In rank order, followed by the convention's companion file if it has one.
+    pub parts: Vec<Part>,
+    pub ranks: Vec<u64>,
+    /// The merged file. Its datasets have their storage once [`Self::choose_storage`] has run.
+    pub tree: Tree,
+    /// One for each dataset of the tree, in its order.
+    pub placed: Vec<Placed>,
+    /// How the ranks divide the grid, where no dataset shows it.
+    pub domain: Option<Arc<Coverage>>,
+    pub step: Option<String>,
+    /// The attributes that keep the lowest rank's value, each with its value in every part.
+    pub differing: BTreeMap<String, Vec<Option<String>>>,
+    /// Whether a lost last part would have shown.
+    pub proved: bool,
+    /// Whether chunks are compressed anew if the parts have them at another level.
+    pub levels_matter: bool,
+    pub missing: Missing,
+    /// Why the set is not whole. Planning goes on regardless, for `inspect` and `--allow-missing`.
+    pub shortfall: Option<Error>,
+}
+
+impl Plan {
+    pub fn new(parts: Vec<Part>, companion: Option<Part>, context: Context) -> Result<Self> {
+        let (mut parts, roster) = roster::call(parts, context)?;
+        parts.extend(companion);
+        let (ranked, companion) = parts.split_at(roster.ranks.len());
+        let set = Set {
+            parts: ranked,
+            ranks: &roster.ranks,
+            companion: companion.first(),
+            output_name: context.output_name,
+            options: context.options,
+            selector: context.selector,
+            read: context.read,
+            known_pieces: Default::default(),
+        };
+        let recipe = context.convention.describe(&set)?;
+        let mut tree = objects::unite(&parts, &recipe, context.selector)?;
+        let mut placer = placed::Placer::new(&set, &parts, &recipe);
+        let placed = placer.place_all(&mut tree)?;
+        let domain = recipe.domain.as_ref().map(|blocks| placer.cover("the grid", blocks)).transpose()?;
+        let mut plan = Self {
+            convention: context.convention.name(),
+            ranks: roster.ranks.clone(),
+            parts,
+            tree,
+            placed,
+            domain,
+            step: recipe.step.clone(),
+            differing: BTreeMap::new(),
+            proved: false,
+            levels_matter: false,
+            missing: Missing::default(),
+            shortfall: None,
+        };
+        attributes::merge(&mut plan, &recipe, context.selector)?;
+        completeness::judge(&mut plan, &roster, &recipe, context)?;
+        Ok(plan)
+    }
+
+    /// The parts that belong to a rank.
+    pub fn ranked_parts(&self) -> &[Part] {
+        &self.parts[..self.ranks.len()]
+    }
+
+    pub fn path(&self, placed: &Placed) -> &str {
+        &self.tree.paths[placed.object]
+    }
+
+    /// The dataset as the merged file has it.
+    pub fn dataset(&self, placed: &Placed) -> &Dataset {
+        self.tree.objects[placed.object].dataset().unwrap_or_else(|| unreachable!("only datasets are placed"))
+    }
+
+    pub fn find(&self, path: &str) -> Option<&Placed> {
+        let object = self.tree.paths.get_index_of(path)?;
+        self.placed.binary_search_by_key(&object, |placed| placed.object).ok().map(|index| &self.placed[index])
+    }
+
+    /// The size of all cells, uncompressed.
+    pub fn bytes(&self) -> u64 {
+        self.tree.datasets().fold(0, |total, (_, dataset)| total.saturating_add(dataset.bytes()))
+    }
+}

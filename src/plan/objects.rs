@@ -1,0 +1,77 @@
+//! The union of the parts' objects, less those that are left out.
+
+use std::sync::Arc;
+
+use crate::convention::{Placement, Recipe, Selector};
+use crate::error::{Error, Result};
+use crate::model::{HashSet, IndexMap, Kind, Object, Part, Tree, Value, path};
+
+/// Each object is still as the first part that has it holds it.
+pub fn unite(parts: &[Part], recipe: &Recipe, selector: &Selector) -> Result<Tree> {
+    let is_dropped =
+        |path: &str| matches!(recipe.placements.get(path), Some(Placement::Drop)) && selector.placement(path).is_none();
+    let is_left_out =
+        |path: &str| path != "/" && (path::ancestors(path).any(is_dropped) || selector.exclude.cover(path));
+    let mut union: IndexMap<&str, (&Part, &Object)> = IndexMap::default();
+    for part in parts {
+        for (path, object) in part.entries() {
+            let (first, known) = *union.entry(path).or_insert((part, object));
+            if !is_alike(&known.kind, &object.kind) && !is_left_out(path) {
+                let error = part.conflict(path, describe(&object.kind), first, describe(&known.kind));
+                return Err(error.hint(format_args!("--exclude {path} leaves it out")));
+            }
+        }
+    }
+    union.retain(|path, _| !is_left_out(path));
+    if !selector.include.is_empty() {
+        let included = included(&union, selector);
+        if included.is_empty() {
+            return Err(Error::usage("--include matches no object of the parts"));
+        }
+        union.retain(|path, _| included.contains(*path));
+    }
+    let orphans: HashSet<&str> = (union.iter())
+        .filter(|(_, (_, object))| matches!(&object.kind, Kind::HardLink(first) if !union.contains_key(first.as_str())))
+        .map(|(path, _)| *path)
+        .collect();
+    union.retain(|path, _| !orphans.contains(path));
+    Ok(Tree {
+        user_block: parts[0].user_block.clone(),
+        paths: Arc::new(union.keys().map(|&path| path.to_owned()).collect()),
+        objects: union.values().map(|(_, object)| (*object).clone()).collect(),
+    })
+}
+
+/// What the globs name, and what that needs: its groups, the objects that it links to, its types and its scales.
+fn included(union: &IndexMap<&str, (&Part, &Object)>, selector: &Selector) -> HashSet<String> {
+    let mut included = HashSet::default();
+    let mut waiting: Vec<&str> = union.keys().copied().filter(|path| selector.include.cover(path)).collect();
+    while let Some(path) = waiting.pop() {
+        let Some((_, object)) = union.get(path).filter(|_| included.insert(path.to_owned())) else { continue };
+        waiting.extend(path::parent(path));
+        match &object.kind {
+            Kind::HardLink(first) => waiting.push(first),
+            Kind::Dataset(dataset) => waiting.extend(dataset.committed.as_deref()),
+            _ => {}
+        }
+        waiting.extend(
+            object.attribute("DIMENSION_LIST").iter().flat_map(|scales| scales.values()).flat_map(Value::targets),
+        );
+    }
+    included
+}
+
+fn is_alike(a: &Kind, b: &Kind) -> bool {
+    matches!((a, b), (Kind::Group { .. }, Kind::Group { .. }) | (Kind::Dataset(_), Kind::Dataset(_))) || a == b
+}
+
+pub fn describe(kind: &Kind) -> String {
+    match kind {
+        Kind::Group { .. } => "a group".into(),
+        Kind::Dataset(_) => "a dataset".into(),
+        Kind::Datatype(datatype) => format!("the type {datatype}"),
+        Kind::HardLink(first) => format!("another name of {first}"),
+        Kind::SoftLink(target) => format!("a link to {target}"),
+        Kind::ExternalLink { file, path } => format!("a link to {path} in {file}"),
+    }
+}

@@ -1,0 +1,68 @@
+//! Finds the output's chunks that need no work: those that a part holds ready, and those that hold nothing.
+
+use super::{Origin, Placed, Plan};
+use crate::codec;
+use crate::convention::{Overlap, Piece};
+use crate::model::{Creation, Dataset, Dims, Region, Storage};
+
+impl Plan {
+    pub fn piece_dataset(&self, placed: &Placed, piece: &Piece) -> &Dataset {
+        self.parts[piece.part].dataset(self.path(placed)).unwrap_or_else(|| unreachable!("placing checks every piece"))
+    }
+
+    /// The global cells of a piece that are stored in chunks which fit the output's as they are.
+    pub fn lined_up(&self, placed: &Placed, piece: &Piece, output: &Creation) -> Option<Region> {
+        let (source, shape, chunk) =
+            (self.piece_dataset(placed, piece), &self.dataset(placed).shape, output.chunk.as_ref()?);
+        let is_raw =
+            matches!(source.storage, Storage::Chunks(_) | Storage::UnlistedChunks) && source.datatype.is_flat();
+        if !is_raw
+            || source.creation.chunk != output.chunk
+            || !codec::interchangeable(&source.creation.filters, &output.filters)
+        {
+            return None;
+        }
+        if self.levels_matter
+            && source.creation.filters.iter().zip(&output.filters).any(|(a, b)| a.parameters != b.parameters)
+        {
+            return None;
+        }
+        let mut cells = piece.region.clone();
+        for (axis, &step) in chunk.iter().enumerate() {
+            if cells.start[axis] % step != piece.skip[axis] % step {
+                return None;
+            }
+            // A last chunk is padded, so it fits only where both the part's dataset and the whole end.
+            let ends_both =
+                cells.end[axis] == shape[axis] && piece.skip[axis] + cells.length(axis) == source.shape[axis];
+            cells.start[axis] = cells.start[axis].next_multiple_of(step);
+            cells.end[axis] -= if ends_both { 0 } else { cells.end[axis] % step };
+        }
+        Some(cells).filter(|cells| !cells.is_empty())
+    }
+
+    /// The parts that hold an output chunk ready, each with the chunk's start in its dataset. `cells` are the
+    /// chunk's, without padding. `None` unless all their owners do.
+    pub fn ready_chunk(&self, placed: &Placed, cells: &Region, output: &Creation) -> Option<Vec<(usize, Dims)>> {
+        let coverage = placed.coverage().filter(|coverage| coverage.overlap != Overlap::Sum)?;
+        let ready = |(piece, _): (&Piece, Region)| {
+            self.lined_up(placed, piece, output)?
+                .contains(cells)
+                .then(|| (piece.part, placed.in_part(piece, cells).start))
+        };
+        coverage.touching(cells).into_iter().map(ready).collect::<Option<Vec<_>>>().filter(|copies| !copies.is_empty())
+    }
+
+    /// Whether all these cells read as `output`'s fill value without any having been written.
+    pub fn is_blank(&self, placed: &Placed, cells: &Region, output: &Dataset) -> bool {
+        let Origin::Pieces { coverage, .. } = &placed.origin else { return false };
+        let is_unwritten = |(piece, common): &(&Piece, Region)| {
+            let source = self.piece_dataset(placed, piece);
+            source.is_blank(&placed.in_part(piece, common)) && source.fill().data == output.fill().data
+        };
+        let has_hole = || coverage.zones(cells).iter().any(|(_, owners)| owners.is_empty());
+        coverage.overlap != Overlap::Sum
+            && coverage.touching(cells).iter().all(is_unwritten)
+            && (placed.hole_fill.data == output.fill().data || !has_hole())
+    }
+}

@@ -1,0 +1,324 @@
+//! Turns each dataset's placement into its global shape and the origin of its cells.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use super::{Coverage, IdIndex, Plan};
+use crate::convention::{Axis, Blocks, Overlap, Piece, Placement, Recipe, Set, Shape, Winner};
+use crate::error::{Error, Result};
+use crate::gather::can_sum;
+use crate::model::{Array, Dataset, Dims, HashMap, Kind, Part, Region, Selection, Storage, Tree, UNLIMITED, Value};
+
+const MOST_AXES: usize = 32;
+const LARGEST_DATASET: u64 = 1 << 50;
+
+/// A dataset of the merged file.
+pub struct Placed {
+    /// Its index in the tree.
+    pub object: usize,
+    pub origin: Origin,
+    pub hole_fill: Array,
+}
+
+pub enum Origin {
+    Pieces { coverage: Arc<Coverage>, arrangement: Arrangement },
+    ById(Arc<IdIndex>),
+    Rebuilt(Array),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrangement {
+    Replicated,
+    Blocks {
+        shape_is_stated: bool,
+    },
+    Rows,
+    /// The parts' datasets lack the first axis.
+    PerRank,
+}
+
+impl Placed {
+    pub fn is_stacked(&self) -> bool {
+        matches!(self.origin, Origin::Pieces { arrangement: Arrangement::PerRank, .. })
+    }
+
+    pub fn coverage(&self) -> Option<&Arc<Coverage>> {
+        if let Origin::Pieces { coverage, .. } = &self.origin { Some(coverage) } else { None }
+    }
+
+    /// Where some global cells of a piece are in its part's dataset.
+    pub fn in_part(&self, piece: &Piece, cells: &Region) -> Region {
+        let mut local = cells.moved(&piece.region.start, &piece.skip);
+        if self.is_stacked() {
+            local.start.remove(0);
+            local.end.remove(0);
+        }
+        local
+    }
+
+    /// The indices of the parts that it has cells from.
+    pub fn parts(&self) -> Vec<usize> {
+        match &self.origin {
+            Origin::Pieces { coverage, .. } => coverage.pieces.iter().map(|piece| piece.part).collect(),
+            Origin::ById(index) => index.parts.iter().map(|entry| entry.0).collect(),
+            Origin::Rebuilt(_) => Vec::new(),
+        }
+    }
+}
+
+pub struct Placer<'a> {
+    set: &'a Set<'a>,
+    /// The set's parts, then its companion.
+    parts: &'a [Part],
+    recipe: &'a Recipe,
+    /// By the address of the shared list of pieces.
+    coverages: HashMap<(usize, Dims, Overlap), Arc<Coverage>>,
+    indices: HashMap<(String, Option<Winner>), Arc<IdIndex>>,
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(set: &'a Set<'a>, parts: &'a [Part], recipe: &'a Recipe) -> Self {
+        Self { set, parts, recipe, coverages: HashMap::default(), indices: HashMap::default() }
+    }
+
+    /// Also gives the tree's datasets their global shapes.
+    pub fn place_all(&mut self, tree: &mut Tree) -> Result<Vec<Placed>> {
+        let mut all = Vec::new();
+        for (object, path) in tree.paths.iter().enumerate() {
+            let Kind::Dataset(dataset) = &mut tree.objects[object].kind else { continue };
+            let (origin, shape) = self.place(path)?;
+            let mut placed = Placed { object, origin, hole_fill: dataset.fill() };
+            *dataset = self.merged_dataset(path, &placed, shape, dataset)?;
+            dataset.committed.take_if(|committed| !tree.paths.contains(&**committed));
+            let stated =
+                self.recipe.fills.get(path).filter(|fill| fill.datatype == dataset.datatype && fill.count() == 1);
+            placed.hole_fill =
+                stated.map_or_else(|| dataset.fill(), |fill| Array { shape: Some(Dims::new()), ..fill.clone() });
+            all.push(placed);
+        }
+        Ok(all)
+    }
+
+    fn place(&mut self, path: &str) -> Result<(Origin, Dims)> {
+        let (set, flagged) = (self.set, self.set.selector.placement(path));
+        let whole = |_, _, _| Ok(Some(smallvec![]));
+        let (blocks, arrangement) = match flagged
+            .as_ref()
+            .or(self.recipe.placements.get(path))
+            .unwrap_or(&Placement::Replicated)
+        {
+            Placement::Rebuilt(array) => {
+                return Ok((Origin::Rebuilt(array.clone()), array.shape.clone().unwrap_or_default()));
+            }
+            Placement::Blocks(blocks) => {
+                (blocks.clone(), Arrangement::Blocks { shape_is_stated: blocks.shape_is_stated })
+            }
+            _ if set.holders(path).next().is_none() => (self.in_companion(path), Arrangement::Replicated),
+            Placement::Replicated | Placement::Drop => {
+                let advice = format_args!(
+                    "it has no placement, so it must be the same in all parts; --concat {path} joins the pieces in rank order"
+                );
+                (set.blocks(path, Overlap::Equal, whole).map_err(|error| error.hint(advice))?, Arrangement::Replicated)
+            }
+            Placement::Rows { axis } => (self.rows(path, *axis)?, Arrangement::Rows),
+            Placement::PerRank => (self.stack(set.blocks(path, Overlap::Equal, whole)?), Arrangement::PerRank),
+            Placement::ById { ids, winner } => return self.by_id(path, ids, winner),
+        };
+        Ok((Origin::Pieces { coverage: self.cover(path, &blocks)?, arrangement }, blocks.shape))
+    }
+
+    fn in_companion(&self, path: &str) -> Blocks {
+        let part = self.parts.len() - 1;
+        let shape = self.parts[part].dataset(path).map(|dataset| dataset.shape.clone()).unwrap_or_default();
+        let piece = Piece { part, region: Region::whole(&shape), skip: smallvec![0; shape.len()] };
+        let pieces = self.set.shared(Vec::from_iter((!piece.region.is_empty()).then_some(piece)));
+        Blocks { shape, shape_is_stated: false, pieces, overlap: Overlap::Equal }
+    }
+
+    fn rows(&self, path: &str, axis: usize) -> Result<Blocks> {
+        // Where no part has a row, one of them gives the shape.
+        let model = self
+            .set
+            .holders(path)
+            .min_by_key(|(_, _, dataset)| (dataset.is_empty(), std::cmp::Reverse(dataset.shape.len())));
+        let mut offset = 0_i64;
+        self.set.blocks(path, Overlap::Equal, |index, part, dataset| {
+            if dataset.is_empty() && model.is_some_and(|model| model.0 != index) {
+                return Ok(None);
+            }
+            let rows = dataset.shape.get(axis).ok_or_else(|| {
+                part.fault(format_args!(
+                    "{path} of shape {} has no axis {axis} to be joined along",
+                    Shape(&dataset.shape)
+                ))
+            })?;
+            let mut axes: crate::convention::Axes = smallvec![Axis::Whole; axis];
+            axes.push(Axis::at(offset, None));
+            offset = offset.saturating_add_unsigned(*rows);
+            Ok(Some(axes))
+        })
+    }
+
+    fn stack(&self, mut blocks: Blocks) -> Blocks {
+        let lift = |piece: &Piece| {
+            let mut piece = piece.clone();
+            piece.region.start.insert(0, piece.part as u64);
+            piece.region.end.insert(0, piece.part as u64 + 1);
+            piece.skip.insert(0, 0);
+            piece
+        };
+        blocks.shape.insert(0, self.set.parts.len() as u64);
+        Blocks { pieces: self.set.shared(blocks.pieces.iter().map(lift).collect()), ..blocks }
+    }
+
+    fn by_id(&mut self, path: &str, ids: &str, winner: &Option<Winner>) -> Result<(Origin, Dims)> {
+        let key = (ids.to_owned(), winner.clone());
+        if !self.indices.contains_key(&key) {
+            self.indices.insert(key.clone(), Arc::new(IdIndex::new(self.set, ids, winner.as_ref())?));
+        }
+        let (index, Blocks { mut shape, pieces, .. }) = (self.indices[&key].clone(), self.rows(path, 0)?);
+        let mut rows = vec![(0, 0); self.parts.len()];
+        pieces.iter().for_each(|piece| rows[piece.part].0 = piece.region.length(0));
+        index.parts.iter().for_each(|&(part, count, _)| rows[part].1 = count);
+        if let Some((part, (rows, count))) = self.parts.iter().zip(rows).find(|(_, (rows, count))| rows != count) {
+            return Err(part.fault(format_args!("{path} has {rows} rows, but {ids} has {count} ids")));
+        }
+        shape[0] = index.rows();
+        Ok((Origin::ById(index), shape))
+    }
+
+    pub fn cover(&mut self, what: &str, blocks: &Blocks) -> Result<Arc<Coverage>> {
+        let key = (Arc::as_ptr(&blocks.pieces).addr(), blocks.shape.clone(), blocks.overlap);
+        if let Some(known) = self.coverages.get(&key) {
+            return Ok(known.clone());
+        }
+        let coverage = Coverage::new(blocks).ok_or_else(|| {
+            Error::inconsistent(format_args!("the pieces of {what} overlap too irregularly to be a decomposition"))
+        })?;
+        Ok(self.coverages.entry(key).or_insert(Arc::new(coverage)).clone())
+    }
+
+    /// Checks that the pieces are of one type, and describes the whole. `first` stands in if there is no piece.
+    fn merged_dataset(&self, path: &str, placed: &Placed, shape: Dims, first: &Dataset) -> Result<Dataset> {
+        let holder = |index: usize| {
+            Ok((&self.parts[index], crate::gather::Source::find(index, &self.parts[index], path)?.dataset))
+        };
+        let holders: Vec<(&Part, &Dataset)> = placed.parts().into_iter().map(holder).collect::<Result<_>>()?;
+        let model = holders.first().map_or(first, |holder| holder.1);
+        for &(part, dataset) in &holders {
+            if !Arc::ptr_eq(&dataset.datatype, &model.datatype) && dataset.datatype != model.datatype {
+                return Err(part.conflict(
+                    format_args!("the type of {path}"),
+                    &dataset.datatype,
+                    holders[0].0,
+                    &model.datatype,
+                ));
+            }
+            if let Storage::Broken(cause) = &dataset.storage {
+                return Err(Error::unreadable(&part.path, format_args!("{path}: {cause}")));
+            }
+        }
+        let mut merged = Dataset {
+            max_shape: None,
+            shape,
+            storage: Storage::Unallocated,
+            null: model.null && !placed.is_stacked(),
+            ..shallow(model)
+        };
+        if let Origin::Rebuilt(array) = &placed.origin
+            && array.datatype != model.datatype
+        {
+            (merged.datatype, merged.committed, merged.creation) = (array.datatype.clone(), None, Arc::default());
+        }
+        if model.null && placed.is_stacked() {
+            merged.shape[0] = 0;
+        }
+        // An axis that can grow in any part can in the whole. A finite limit holds only if the axis is not cut.
+        let mut max_shape = merged.shape.clone();
+        let others = self.set.holders(path).map(|holder| holder.2).chain([model]);
+        for dataset in
+            others.filter(|dataset| dataset.shape.len() + usize::from(placed.is_stacked()) == merged.shape.len())
+        {
+            let limits = dataset.max_shape.as_deref().unwrap_or_default().iter().zip(&dataset.shape).rev();
+            for ((&limit, local), (max, global)) in limits.zip(max_shape.iter_mut().zip(&merged.shape).rev()) {
+                *max = if limit == UNLIMITED || local == global { limit.max(*max) } else { *max };
+            }
+        }
+        merged.max_shape = (max_shape != merged.shape).then(|| max_shape.as_slice().into());
+        let fault = if merged.shape.len() > MOST_AXES {
+            format!("would have more than {MOST_AXES} axes")
+        } else if merged.bytes() > LARGEST_DATASET || merged.shape.iter().any(|&length| length > LARGEST_DATASET) {
+            format!("would have the shape {}, which is beyond the limit of 1 PiB", Shape(&merged.shape))
+        } else if placed.coverage().is_some_and(|coverage| coverage.overlap == Overlap::Sum)
+            && !can_sum(&merged.datatype)
+        {
+            format!("is to be summed, which its type {} does not allow", merged.datatype)
+        } else {
+            return Ok(merged);
+        };
+        Err(holders.last().map_or(&self.parts[0], |holder| holder.0).fault(format_args!("{path} {fault}")))
+    }
+}
+
+/// A copy without the table of chunks.
+fn shallow(dataset: &Dataset) -> Dataset {
+    let Dataset { datatype, committed, shape, max_shape, null, creation, .. } = dataset;
+    let (datatype, committed, shape, max_shape) =
+        (datatype.clone(), committed.clone(), shape.clone(), max_shape.clone());
+    Dataset {
+        datatype,
+        committed,
+        shape,
+        max_shape,
+        null: *null,
+        creation: creation.clone(),
+        storage: Storage::Unallocated,
+    }
+}
+
+impl Plan {
+    /// Makes the references in a value from one part hold in the merged file. A reference to an object that is left
+    /// out becomes null, and one to cells of a piece moves with the piece.
+    pub fn relocate(&self, part: usize, value: &mut Value) -> Result<()> {
+        let reference = match value {
+            Value::List(values) => return values.iter_mut().try_for_each(|value| self.relocate(part, value)),
+            Value::Reference(reference) if self.tree.paths.contains(&reference.path) => reference,
+            Value::Reference(_) => {
+                *value = Value::Null;
+                return Ok(());
+            }
+            Value::Null | Value::Bytes(_) => return Ok(()),
+        };
+        let Some(placed) = self.find(&reference.path) else { return Ok(()) };
+        let (piece, whole) =
+            (placed.coverage().and_then(|coverage| coverage.piece_of(part)), self.dataset(placed).whole());
+        let move_cell = |cell: &mut Dims, is_end: bool| {
+            let piece = piece?;
+            if placed.is_stacked() {
+                cell.insert(0, is_end.into());
+            }
+            for (axis, at) in cell.iter_mut().enumerate() {
+                let end = *whole.end.get(axis)?;
+                *at = at
+                    .checked_add(piece.region.start[axis])?
+                    .checked_sub(piece.skip[axis])
+                    .filter(|&at| at < end + u64::from(is_end))?;
+            }
+            Some(())
+        };
+        let moved = match &mut reference.selection {
+            Selection::Boxes(boxes) => boxes
+                .iter_mut()
+                .try_for_each(|cells| move_cell(&mut cells.start, false).and(move_cell(&mut cells.end, true))),
+            Selection::Points(points) => points.iter_mut().try_for_each(|cell| move_cell(cell, false)),
+            Selection::Object | Selection::Attribute(_) => Some(()),
+        };
+        moved.ok_or_else(|| {
+            self.parts[part].fault(format_args!(
+                "a region reference selects cells of {} that have no place in the whole",
+                reference.path
+            ))
+        })
+    }
+}

@@ -1,0 +1,251 @@
+//! Chooses each dataset's layout, chunk shape and filters.
+
+use std::sync::Arc;
+
+use itertools::{Itertools, izip};
+
+use super::{Placed, Plan};
+use crate::codec;
+use crate::convention::Shape;
+use crate::error::{Error, Result};
+use crate::h5::has_filter;
+use crate::model::{Creation, Dataset, Dims, Kind, Region, Storage, UNLIMITED};
+use crate::options::{Chunks, Compress, Options};
+
+/// What libhdf5's default chunk cache holds.
+const GOOD_CHUNK: u64 = 1 << 20;
+/// Below this, the cost of finding a chunk rivals that of reading it.
+const TINY_CHUNK: u64 = 32 << 10;
+const MOST_CHUNKS: u64 = 1 << 28;
+
+impl Plan {
+    /// Refuses what would need a codec that we lack.
+    pub fn choose_storage(&mut self, options: &Options) -> Result<()> {
+        self.levels_matter = options.compress != Compress::Keep;
+        for index in 0..self.placed.len() {
+            let placed = &self.placed[index];
+            let (creation, storage) = self.storage_of(placed, options)?;
+            self.check_codecs(placed, &creation)?;
+            if let Kind::Dataset(dataset) = &mut self.tree.objects[placed.object].kind {
+                (dataset.creation, dataset.storage) = (Arc::new(creation), storage);
+            }
+        }
+        Ok(())
+    }
+
+    /// The parts' datasets that it has cells from.
+    fn sources(&self, placed: &Placed) -> Vec<&Dataset> {
+        placed.parts().into_iter().filter_map(|part| self.parts[part].dataset(self.path(placed))).collect()
+    }
+
+    fn storage_of(&self, placed: &Placed, options: &Options) -> Result<(Creation, Storage)> {
+        let (dataset, sources) = (self.dataset(placed), self.sources(placed));
+        let (size, is_flat) = (dataset.datatype.size() as u64, dataset.datatype.is_flat());
+        let mut creation = usual_creation(&sources).unwrap_or(&dataset.creation).clone();
+        // Scale-offset bakes the fill value into its chunks.
+        if !creation.filters.iter().any(|filter| filter.id == codec::SCALE_OFFSET) {
+            creation.fill = (placed.hole_fill.data != dataset.fill().data)
+                .then(|| placed.hole_fill.clone())
+                .or(dataset.creation.fill.clone());
+        }
+        if placed.is_stacked() {
+            creation.chunk.iter_mut().for_each(|chunk| chunk.insert(0, 1));
+        }
+        creation.chunk.take_if(|chunk| chunk.len() != dataset.shape.len());
+        let as_written = Dataset { creation: Arc::new(creation.clone()), ..dataset.clone() };
+        let is_unallocated = sources.iter().all(|source| source.storage == Storage::Unallocated)
+            && self.is_blank(placed, &dataset.whole(), &as_written);
+        let has_cells = !dataset.is_empty() && !dataset.shape.is_empty() && !is_unallocated;
+        let asked = if let Chunks::Shape(shape) = &options.chunks {
+            Some(shape).filter(|shape| has_cells && shape.len() == dataset.shape.len())
+        } else {
+            None
+        };
+        match options.compress {
+            Compress::None => creation.filters.clear(),
+            Compress::Deflate(level) if has_cells && is_flat => {
+                creation.filters = codec::shuffle_and_deflate(size as usize, level)
+            }
+            _ => {}
+        }
+        if dataset.shape.is_empty()
+            || creation.chunk.is_none() && creation.filters.is_empty() && asked.is_none() && dataset.max_shape.is_none()
+        {
+            let storage = match is_unallocated || dataset.is_empty() {
+                true => Storage::Unallocated,
+                false if is_flat && !options.through_libhdf5 => Storage::Contiguous(0),
+                false => Storage::Indirect,
+            };
+            return Ok((Creation { chunk: None, filters: Vec::new(), ..creation }, storage));
+        }
+
+        let chunk = asked
+            .map(|shape| Dims::from_slice(shape))
+            .or_else(|| self.inherited_chunk(placed, &creation, &options.chunks));
+        let mut chunk = chunk.unwrap_or_else(|| halved(&dataset.shape, size));
+        let limits = dataset.max_shape.as_deref().unwrap_or(&dataset.shape);
+        izip!(&mut chunk, limits).for_each(|(length, limit)| *length = (*length).min(*limit).max(1));
+        let bytes = u32::try_from(Region::whole(&chunk).cells().saturating_mul(size));
+        let (Ok(bytes), ..=MOST_CHUNKS) = (bytes, dataset.whole().on_grid(&chunk).cells()) else {
+            let (path, shape, chunk) = (self.path(placed), Shape(&dataset.shape), Shape(&chunk));
+            let message = format!(
+                "{path} of shape {shape} cannot have chunks of {chunk}: the limits are 4 GiB a chunk and {MOST_CHUNKS} chunks"
+            );
+            return Err(if asked.is_some() { Error::usage(message) } else { Error::inconsistent(message) });
+        };
+        creation.chunk = Some(chunk);
+        // A lossy filter stays only if it need not run again. Deflate then makes up for it.
+        if creation.filters.iter().any(codec::is_lossy) && self.share_lined_up(placed, &creation) < 1.0 {
+            creation.filters.retain(|filter| !codec::is_lossy(filter));
+            if !creation.filters.iter().any(codec::compresses) {
+                creation.filters.retain(|filter| filter.id != codec::SHUFFLE);
+                creation.filters.splice(..0, codec::shuffle_and_deflate(size as usize, 4));
+            }
+        }
+        for filter in &mut creation.filters {
+            codec::set_chunk_size(filter, bytes);
+            // libhdf5 creates a dataset with a filter that it cannot run only if that is optional.
+            filter.optional |= !is_flat || !has_filter(filter);
+        }
+        Ok((creation, Storage::Chunks(Vec::new())))
+    }
+
+    /// The parts' chunk shape, improved unless that would cost more than it gains.
+    fn inherited_chunk(&self, placed: &Placed, creation: &Creation, wish: &Chunks) -> Option<Dims> {
+        let (dataset, mut chunk) = (self.dataset(placed), creation.chunk.clone()?);
+        let bytes = |chunk: &Dims| Region::whole(chunk).cells().saturating_mul(dataset.datatype.size() as u64);
+        let lined_up = self.share_lined_up(placed, creation);
+        let must_pass =
+            creation.filters.iter().any(|filter| !has_filter(filter) || codec::is_lossy(filter) && lined_up == 1.0);
+        let is_tiny = bytes(&chunk) < TINY_CHUNK && dataset.bytes() >= GOOD_CHUNK;
+        if *wish == Chunks::Keep || must_pass || dataset.is_empty() {
+            return Some(chunk);
+        }
+        while is_tiny && bytes(&chunk) <= GOOD_CHUNK / 2 {
+            // Records along an unlimited axis are read and added one at a time, so that axis grows last.
+            let is_record =
+                |axis: usize| chunk[axis] == 1 && dataset.max_shape.as_ref().is_some_and(|max| max[axis] == UNLIMITED);
+            let can_grow = (0..chunk.len())
+                .filter(|&axis| chunk[axis] < dataset.shape[axis] && !(is_record(axis) && bytes(&chunk) >= TINY_CHUNK));
+            let Some(axis) = can_grow.max_by_key(|&axis| (!is_record(axis), dataset.shape[axis].div_ceil(chunk[axis])))
+            else {
+                break;
+            };
+            chunk[axis] *= 2;
+        }
+        // Where chunks are rewritten anyway, even lengths leave the least padding at the edges.
+        let padding = dataset.whole().on_grid(&chunk).cells() as f64 * bytes(&chunk) as f64 - dataset.bytes() as f64;
+        let padding_counts = padding > 0.02 * dataset.bytes() as f64 && padding > TINY_CHUNK as f64;
+        if is_tiny || padding_counts && (lined_up < 0.25 || creation.filters.is_empty()) {
+            izip!(&mut chunk, &dataset.shape)
+                .for_each(|(step, length)| *step = length.div_ceil(length.div_ceil(*step)));
+        }
+        Some(chunk)
+    }
+
+    /// The fraction of the pieces' cells that lie in chunks which fit the output's.
+    pub fn share_lined_up(&self, placed: &Placed, output: &Creation) -> f64 {
+        let Some(coverage) = placed.coverage().filter(|coverage| coverage.overlap != crate::convention::Overlap::Sum)
+        else {
+            return 0.0;
+        };
+        let cells = |region: &Region| u128::from(region.cells());
+        let all: u128 = coverage.pieces.iter().map(|piece| cells(&piece.region)).sum();
+        let lined_up: u128 = coverage
+            .pieces
+            .iter()
+            .filter_map(|piece| self.lined_up(placed, piece, output))
+            .map(|region| cells(&region))
+            .sum();
+        if lined_up == all { 1.0 } else { lined_up as f64 / all as f64 }
+    }
+
+    fn check_codecs(&self, placed: &Placed, output: &Creation) -> Result<()> {
+        let path = self.path(placed);
+        for (index, part) in placed.parts().into_iter().map(|index| (index, &self.parts[index])) {
+            let Some(source) = part.dataset(path) else { continue };
+            let Some((position, filter)) = source.creation.filters.iter().find_position(|filter| !has_filter(filter))
+            else {
+                continue;
+            };
+            let piece = placed.coverage().and_then(|coverage| coverage.piece_of(index));
+            let passes =
+                piece.is_some_and(|piece| self.lined_up(placed, piece, output).as_ref() == Some(&piece.region));
+            let is_unused = matches!(&source.storage, Storage::Chunks(chunks) if chunks.iter().all(|chunk| chunk.skipped_filters >> position & 1 == 1));
+            if !passes && !is_unused {
+                let cause = format_args!(
+                    "{path} uses {}, for which there is no codec, and its chunks do not fit the output's",
+                    codec::name(filter)
+                );
+                let advice = format_args!(
+                    "chunks that line up are copied as they are, without --compress and --chunks; else convert the parts with h5repack, or --exclude {path}"
+                );
+                return Err(Error::unreadable(&part.path, cause).hint(advice));
+            }
+        }
+        Ok(())
+    }
+
+    /// About the least that the output can take on disk.
+    pub fn least_size(&self) -> u64 {
+        let size = |placed: &Placed| {
+            let output = self.dataset(placed);
+            let stored = |piece: &crate::convention::Piece| {
+                let source = self.piece_dataset(placed, piece);
+                let bytes = match &source.storage {
+                    _ if !codec::interchangeable(&source.creation.filters, &output.creation.filters)
+                        && !output.creation.filters.is_empty() =>
+                    {
+                        0
+                    }
+                    Storage::Contiguous(_) => source.bytes(),
+                    Storage::Chunks(chunks) => chunks.iter().map(|chunk| chunk.size).sum::<u64>().min(source.bytes()),
+                    _ => 0,
+                };
+                bytes as f64 * piece.region.cells() as f64 / source.whole().cells() as f64
+            };
+            match (&output.storage, placed.coverage()) {
+                (Storage::Unallocated, _) => 0,
+                (Storage::Chunks(_), Some(coverage)) => {
+                    let owned: f64 = coverage.pieces.iter().map(|piece| piece.region.cells() as f64).sum();
+                    let copies = (owned / output.whole().cells().max(1) as f64).max(1.0);
+                    (coverage.pieces.iter().map(stored).sum::<f64>() / copies) as u64
+                }
+                _ if output.creation.filters.is_empty() => output.bytes(),
+                _ => 0,
+            }
+        };
+        self.placed.iter().map(size).fold(0, u64::saturating_add)
+    }
+}
+
+/// The chunking that most cells have, among the filtered pieces if there are any.
+fn usual_creation<'a>(sources: &[&'a Dataset]) -> Option<&'a Creation> {
+    let mut kinds: Vec<(&Creation, u64)> = Vec::new();
+    for source in sources.iter().filter(|source| source.creation.chunk.is_some()) {
+        let creation = &*source.creation;
+        // Irregular pieces can each have a chunk shape of their own, and then none is better than another.
+        match kinds.iter().position(|(known, _)| {
+            known.chunk == creation.chunk && codec::interchangeable(&known.filters, &creation.filters)
+        }) {
+            Some(kind) => kinds[kind].1 = kinds[kind].1.saturating_add(source.bytes()),
+            None if kinds.len() < 64 => kinds.push((creation, source.bytes())),
+            None => {}
+        }
+    }
+    let merit = |(creation, bytes): &(&Creation, u64)| {
+        (creation.filters.iter().any(|filter| !has_filter(filter)), !creation.filters.is_empty(), *bytes)
+    };
+    kinds.into_iter().rev().max_by_key(merit).map(|kind| kind.0)
+}
+
+/// Halves the longest axis until a chunk is of a good size.
+fn halved(shape: &[u64], element: u64) -> Dims {
+    let mut chunk: Dims = shape.iter().map(|&length| length.max(1)).collect();
+    while Region::whole(&chunk).cells().saturating_mul(element) > GOOD_CHUNK
+        && let Some(longest) = chunk.iter_mut().rev().max().filter(|length| **length > 1)
+    {
+        *longest = longest.div_ceil(2);
+    }
+    chunk
+}

@@ -1,0 +1,27 @@
+//! How a caller watches a merge and stops it.
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::report::Outcome;
+
+/// Receives progress, from any thread. `()` ignores it.
+pub trait Progress: Sync {
+    /// So many more bytes are to be copied or verified.
+    fn planned(&self, _bytes: u64) {}
+
+    /// So many more bytes are done.
+    fn advanced(&self, _bytes: u64) {}
+
+    /// One set of [`merge_all`](crate::merge_all) has ended.
+    fn finished(&self, _outcome: &Outcome) {}
+
+    /// Asked often. Once it is true, the call removes what it has half written and returns [`ErrorKind::Cancelled`].
+    fn is_cancelled(&self) -> bool {
+        false
+    }
+}
+
+impl Progress for () {}
+
+pub(crate) fn check(progress: &dyn Progress) -> Result<()> {
+    if progress.is_cancelled() { Err(Error::new(ErrorKind::Cancelled, "interrupted")) } else { Ok(()) }
+}

@@ -1,0 +1,101 @@
+//! Decides what an output that is already there means for a set.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::discover::FoundSet;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::HashSet;
+use crate::provenance::{self, Provenance};
+use crate::report::{Report, Status};
+use crate::session::Session;
+use crate::verify::Scope;
+
+#[derive(Serialize, Deserialize)]
+pub enum Existing {
+    Absent,
+    /// Not merged from these parts with these options, for the given reason.
+    Other {
+        reason: String,
+        whole_parts: Option<usize>,
+    },
+    Merged(Box<Merged>),
+}
+
+/// A file that was merged from parts of these names.
+#[derive(Serialize, Deserialize)]
+pub struct Merged {
+    pub report: Report,
+    /// Those of its parts that still exist.
+    #[serde(with = "crate::text::paths")]
+    pub parts: Vec<PathBuf>,
+    /// Whether they are the very files that were merged. If not, only their contents can tell.
+    pub untouched: bool,
+    pub scope: Scope,
+}
+
+pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
+    let (options, output) = (session.options, &set.output);
+    match output.metadata() {
+        Err(_) if output.symlink_metadata().is_err() => return Ok(Existing::Absent),
+        Ok(file) if !file.is_file() => return Err(Error::unwritable(output, "it exists, and is not a regular file")),
+        _ => {}
+    }
+    let Ok(Some(record)) = Provenance::read(output) else {
+        return Ok(Existing::Other { reason: String::new(), whole_parts: None });
+    };
+    let whole_parts = record.missing.reason.is_none().then(|| record.count());
+    let other = |reason: &str| Ok(Existing::Other { reason: format!(", and {reason}"), whole_parts });
+    let names = record.names();
+    if let Some(stranger) = set.parts.iter().find(|part| !names.contains(provenance::file_name(part).as_str())) {
+        return other(&format!("was not merged from {}", stranger.display()));
+    }
+    let stamps = session.workers.for_files(&set.parts, |part| match part.metadata() {
+        Ok(file) => Ok(Some(provenance::fingerprint((&file).into()))),
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(Error::unreadable(part, cause)),
+    })?;
+    let (parts, stamps): (Vec<PathBuf>, Vec<String>) =
+        set.parts.iter().zip(stamps).filter_map(|(part, stamp)| Some((part.clone(), stamp?))).unzip();
+    let recorded: HashSet<&str> = record.parts.iter().map(|part| part.3.as_str()).collect();
+    let rewritten =
+        parts.iter().zip(&stamps).find(|(_, stamp)| !recorded.contains(stamp.as_str())).map(|(part, _)| part);
+    let is_whole = parts.iter().unique().count() >= record.count();
+    if !parts.is_empty() {
+        if is_whole && options.force {
+            return other("is to be replaced");
+        } else if let Some(part) = rewritten.filter(|_| !is_whole) {
+            return other(&format!("{} has changed since it was merged", part.display()));
+        } else if record.options != options.shaping() && (is_whole || options.delete_inputs) {
+            return other(&format!("was merged with other options: {}", serde_json::json!(record.options)));
+        }
+    }
+    if let Some(reason) = record.missing.reason.as_ref().filter(|_| !options.allow_missing && !parts.is_empty()) {
+        return other(&format!("was merged although {reason}"));
+    }
+    if let Some(expected) =
+        options.expect_parts.filter(|&expected| whole_parts.is_some_and(|count| count as u64 != expected))
+    {
+        let kind = if (record.count() as u64) < expected { ErrorKind::Incomplete } else { ErrorKind::Inconsistent };
+        return Err(Error::new(
+            kind,
+            format_args!(
+                "{} was merged from {} parts, but --expect-parts is {expected}",
+                output.display(),
+                record.count()
+            ),
+        ));
+    }
+    let mut report = record.report(output, Status::AlreadyMerged);
+    report.proved_complete |= options.expect_parts.is_some();
+    let scope = if is_whole { Scope::Whole } else { Scope::Remains { was_verified: record.verified } };
+    Ok(Existing::Merged(Box::new(Merged { report, untouched: rewritten.is_none(), parts, scope })))
+}
+
+pub fn refusal(output: &Path, reason: &str) -> Error {
+    Error::new(ErrorKind::Output, format_args!("{} exists{reason}", output.display()))
+        .about(output)
+        .hint("--force replaces it")
+}

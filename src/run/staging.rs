@@ -1,0 +1,96 @@
+//! The temporary file that becomes the output in one step, or is removed.
+
+use std::fs::File;
+use std::io::ErrorKind::AlreadyExists;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use crate::error::{Error, Result};
+use crate::names::folder_of;
+use crate::workers::lock;
+use crate::{provenance, sys};
+
+const SUFFIX: &str = ".tmp";
+
+/// The temporary files of this process.
+static LIVE: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// A hidden file beside the output, named after its host and process, so that a later run can tell when it is dead.
+pub struct Staged {
+    pub path: PathBuf,
+}
+
+fn host_mark() -> String {
+    format!(".h5stitch-{}-", sys::host_name().replace('/', "_"))
+}
+
+impl Staged {
+    pub fn create(output: &Path) -> Result<Self> {
+        use std::hash::{BuildHasher, RandomState};
+        let stem: String = provenance::file_name(output).chars().take(32).collect();
+        let unique = RandomState::new().hash_one(output) as u32;
+        let name = format!(".{stem}{}{}-{unique:08x}{SUFFIX}", host_mark(), std::process::id());
+        let path = folder_of(output).join(crate::text::to_path(&name));
+        let mut live = lock(&LIVE);
+        let file = File::create_new(&path).map_err(|cause| Error::unwritable(output, cause))?;
+        live.push(path.clone());
+        drop(live);
+        let staged = Self { path };
+        sys::close(file).map_err(|cause| Error::unwritable(output, cause)).map(|()| staged)
+    }
+
+    /// Gives the file its name. False if another has taken the name meanwhile and may not be replaced.
+    pub fn publish(self, output: &Path, replace: bool) -> Result<bool> {
+        match if replace { std::fs::rename(&self.path, output) } else { sys::rename_new(&self.path, output) } {
+            Ok(()) => Ok(true),
+            Err(cause) if cause.kind() == AlreadyExists => Ok(false),
+            Err(cause) => Err(Error::unwritable(output, cause)),
+        }
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        // If this fails, the next run on this host removes it.
+        let _ = std::fs::remove_file(&self.path);
+        lock(&LIVE).retain(|path| *path != self.path);
+    }
+}
+
+/// Removes the half-written files of all running merges, and blocks them from starting any more. For a program that
+/// is about to exit on a signal and cannot wait for [cancellation](crate::Progress::is_cancelled).
+pub fn abandon() {
+    let live = lock(&LIVE);
+    live.iter().for_each(|path| _ = std::fs::remove_file(path));
+    std::mem::forget(live);
+}
+
+/// Removes the temporary files that killed processes of this host have left in a folder.
+pub fn remove_dead(folder: &Path) {
+    let mark = host_mark();
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let owner = name.to_string_lossy().strip_prefix('.').and_then(|name| {
+            let (process, unique) = name.strip_suffix(SUFFIX)?.rsplit_once(&mark)?.1.split_once('-')?;
+            process.parse::<i32>().ok().filter(|_| unique.len() == 8 && !unique.contains('-'))
+        });
+        // In a container, each run may have the same process number.
+        let is_from_namesake = |owner| {
+            owner as u32 == std::process::id() && !lock(&LIVE).iter().any(|path| path.file_name() == Some(&name))
+        };
+        if owner.is_some_and(|owner| sys::process_is_gone(owner) || is_from_namesake(owner)) {
+            let _ = std::fs::remove_file(entry.path());
+        }
+    }
+}
+
+/// Makes a file's contents, or the names in a folder, durable.
+pub fn sync(path: &Path, output: &Path) -> Result<()> {
+    match File::open(path).and_then(|file| file.sync_all()) {
+        // Some file systems cannot sync a folder, and need not.
+        Err(cause) if cause.kind() == std::io::ErrorKind::InvalidInput && path.is_dir() => Ok(()),
+        result => {
+            result.map_err(|cause| Error::unwritable(output, format_args!("syncing {}: {cause}", path.display())))
+        }
+    }
+}

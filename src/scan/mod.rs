@@ -1,0 +1,121 @@
+//! Scans many parts at once.
+//!
+//! libhdf5 scans one file at a time in a process. So threads read ahead of it, and helper processes, where the
+//! caller has named a program for them, each bring a libhdf5 of their own.
+
+mod helper;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use helper::Helper;
+pub use helper::serve_scans;
+
+use crate::error::Result;
+use crate::h5::{Input, Scanner};
+use crate::model::Part;
+use crate::progress::{self, Progress};
+use crate::workers::{Workers, lock};
+
+const LARGEST_BATCH: usize = 64;
+/// A helper takes about as long to start as this many parts take to scan.
+const PARTS_WORTH_A_HELPER: usize = 48;
+const DESCRIPTORS_A_HELPER: usize = 8;
+
+/// The places where a batch of parts can be scanned.
+pub struct Scanners {
+    command: Vec<OsString>,
+    state: Mutex<State>,
+}
+
+struct State {
+    idle: Vec<Helper>,
+    may_start: usize,
+    scanning_here: usize,
+    parts_asked_for: usize,
+    /// Where the last part had its metadata.
+    blocks: Vec<u64>,
+}
+
+impl Scanners {
+    pub fn new(command: &[OsString], workers: &Workers) -> Self {
+        let may_start =
+            if command.is_empty() { 0 } else { (workers.cores - 1).min(workers.descriptors / DESCRIPTORS_A_HELPER) };
+        let state = State { idle: Vec::new(), may_start, scanning_here: 0, parts_asked_for: 0, blocks: Vec::new() };
+        Self { command: command.to_vec(), state: Mutex::new(state) }
+    }
+
+    /// The parts in the order of their paths, or the error of the first that cannot be read.
+    pub fn scan(&self, paths: &[PathBuf], workers: &Workers, progress: &dyn Progress) -> Result<Vec<Part>> {
+        let has_helpers = {
+            let mut state = lock(&self.state);
+            state.parts_asked_for += paths.len();
+            !self.command.is_empty() && state.parts_asked_for >= PARTS_WORTH_A_HELPER
+        };
+        let slow = workers.storage_is_slow();
+        let threads = if slow || has_helpers { workers.threads() } else { 1 };
+        // On slow storage, every thread should be waiting for a file of its own.
+        let batch = if slow {
+            1
+        } else {
+            paths.len().div_ceil(if threads > 1 { 4 * threads } else { 1 }).clamp(1, LARGEST_BATCH)
+        };
+        let first = Mutex::new(None);
+        let batches = workers.map(threads, &paths.chunks(batch).collect::<Vec<_>>(), |paths| {
+            progress::check(progress)?;
+            let mut parts = self.scan_batch(paths, has_helpers && !slow)?;
+            let model: Part = lock(&first).get_or_insert_with(|| parts[0].clone()).clone();
+            parts.iter_mut().for_each(|part| part.share_with(&model));
+            Ok(parts)
+        })?;
+        Ok(batches.into_iter().flatten().collect())
+    }
+
+    fn scan_batch(&self, paths: &[PathBuf], may_use_helper: bool) -> Result<Vec<Part>> {
+        // A helper that fails is dropped, and its batch is scanned here.
+        if let Some(mut helper) = may_use_helper.then(|| self.take_helper()).flatten()
+            && let Ok(parts) = helper.scan(paths)
+        {
+            lock(&self.state).idle.push(helper);
+            return parts;
+        }
+        let mut scanner = {
+            let mut state = lock(&self.state);
+            state.scanning_here += 1;
+            Scanner::expecting(state.blocks.clone())
+        };
+        let parts = scan_here(&mut scanner, paths);
+        let mut state = lock(&self.state);
+        state.scanning_here -= 1;
+        state.blocks = scanner.blocks().to_vec();
+        parts
+    }
+
+    /// None while this process's libhdf5 is free.
+    fn take_helper(&self) -> Option<Helper> {
+        let mut state = lock(&self.state);
+        if state.scanning_here == 0 {
+            return None;
+        }
+        state.idle.pop().or_else(|| {
+            state.may_start = state.may_start.checked_sub(1)?;
+            drop(state);
+            Helper::start(&self.command).ok()
+        })
+    }
+}
+
+fn scan_here(scanner: &mut Scanner, paths: &[PathBuf]) -> Result<Vec<Part>> {
+    let mut parts = Vec::with_capacity(paths.len());
+    for path in paths {
+        let input = Input::open(path, scanner.blocks())?;
+        parts.push(scanner.scan(input, parts.last())?);
+    }
+    Ok(parts)
+}
+
+/// Scans one file.
+pub fn one(path: &std::path::Path) -> Result<Part> {
+    Scanner::default().scan(Input::open(path, &[])?, None)
+}

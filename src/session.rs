@@ -1,0 +1,122 @@
+//! What one call of the library works with, and the way from paths to a plan that all calls share.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::convention::{Conventions, Selector};
+use crate::error::{Error, Result};
+use crate::model::{Array, Part};
+use crate::names::Pattern;
+use crate::options::Options;
+use crate::plan::{Context, Plan};
+use crate::progress::Progress;
+use crate::scan::{self, Scanners};
+use crate::team::{Phase, Team};
+use crate::workers::Workers;
+use crate::{gather, sys};
+
+#[derive(Clone)]
+pub struct Session<'a> {
+    pub options: &'a Options,
+    pub progress: &'a dyn Progress,
+    pub workers: Workers,
+    pub conventions: Arc<Conventions>,
+    pub pattern: Option<Arc<Pattern>>,
+    selector: Arc<Selector>,
+    scanners: Arc<Scanners>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(options: &'a Options, progress: &'a dyn Progress) -> Result<Self> {
+        options.check()?;
+        let workers = Workers::new(options);
+        Ok(Self {
+            options,
+            progress,
+            conventions: Arc::new(Conventions::new(options)?),
+            pattern: options.pattern.as_deref().map(Pattern::new).transpose()?.map(Arc::new),
+            selector: Arc::new(Selector::new(options)?),
+            scanners: Arc::new(Scanners::new(&options.scan_helper, &workers)),
+            workers,
+        })
+    }
+
+    /// Scans the parts and plans their merge. The plan may be of an incomplete set; see [`Plan::shortfall`].
+    pub fn plan(&self, paths: &[PathBuf], output_name: &str, team: Team) -> Result<Plan> {
+        let mut parts = team.collect(Phase::Scan, || {
+            let share = team.share(paths.len() as u64, 0);
+            let mine = &paths[share.start as usize..share.end as usize];
+            self.workers.probe(mine);
+            self.scanners.scan(mine, &self.workers, self.progress)
+        })?;
+        team.agree(Phase::Plan, || {
+            let (first, rest) = parts
+                .split_first_mut()
+                .ok_or_else(|| Error::incomplete(format_args!("no part of {output_name} was found")))?;
+            if team.size() > 1 {
+                rest.iter_mut().for_each(|part| part.share_with(first));
+            }
+            let convention = self.conventions.detect(&parts)?;
+            let companion = parts.iter().find_map(|part| convention.companion(part));
+            if let Some(companion) = &companion {
+                parts.retain(|part| {
+                    part.path.file_name() != companion.file_name() || !sys::is_same_file(&part.path, companion)
+                });
+            }
+            let companion = companion.map(|path| {
+                scan::one(&path).map_err(|error| error.hint("it holds attributes and objects that the parts lack"))
+            });
+            self.plan_with(parts, companion.transpose()?, output_name, self.options)
+        })
+    }
+
+    /// Plans a few parts, only to see whether they go together.
+    pub fn plan_sample(&self, parts: Vec<Part>) -> Result<Plan> {
+        self.plan_with(parts, None, "", &Options { expect_parts: None, ..self.options.clone() })
+    }
+
+    fn plan_with(
+        &self,
+        parts: Vec<Part>,
+        companion: Option<Part>,
+        output_name: &str,
+        options: &Options,
+    ) -> Result<Plan> {
+        let (convention, read) =
+            (self.conventions.detect(&parts)?, &|part: &Part, path: &str| self.read_whole(part, path));
+        Plan::new(
+            parts,
+            companion,
+            Context {
+                convention,
+                options,
+                selector: &self.selector,
+                pattern: self.pattern.as_deref(),
+                output_name,
+                read,
+            },
+        )
+    }
+
+    pub fn read_whole(&self, part: &Part, path: &str) -> Result<Array> {
+        crate::progress::check(self.progress)?;
+        gather::read_whole(part, path, &self.workers)
+    }
+
+    /// Refuses an incomplete set, unless that is allowed.
+    pub fn require_whole(&self, plan: &Plan) -> Result<()> {
+        match &plan.shortfall {
+            Some(error) if !self.options.allow_missing => {
+                Err(error.clone().hint("nothing was written; --allow-missing fills the hole"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses if any part is no longer the file that was scanned.
+    pub fn require_unchanged(&self, parts: &[Part]) -> Result<()> {
+        let stamp =
+            |path: &Path| path.metadata().map(|file| (&file).into()).map_err(|cause| Error::unreadable(path, cause));
+        self.workers.for_files(parts, |part| part.check_unchanged(stamp(&part.path)?)).map(drop)
+    }
+}

@@ -1,0 +1,222 @@
+//! Compares a merged file with its parts, bit for bit.
+//!
+//! Both sides are read through libhdf5, so a wrong address or a fault in our codecs cannot hide itself.
+
+use std::sync::Arc;
+
+use crate::codec;
+use crate::convention::{Overlap, Shape};
+use crate::copy::{Jobs, Tiling};
+use crate::error::{Error, ErrorKind, Result};
+use crate::gather::{Canvas, Gather, Route, Scratch, Source, Unit};
+use crate::model::{Kind, Object, Part, Region, Value};
+use crate::plan::{Arrangement, Origin, Placed, Plan, describe};
+use crate::progress::{self, Progress};
+use crate::provenance;
+use crate::team::Team;
+use crate::workers::Workers;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Scope {
+    /// The plan is of the whole set, and the file must be just what it describes.
+    Whole,
+    /// The plan is of what an interrupted deletion left, and its cells must be in the file. Rows and sums cannot be
+    /// placed without the other parts, so they are passed over if the file was verified when it was written.
+    Remains { was_verified: bool },
+}
+
+pub struct Verifier<'a> {
+    pub plan: &'a Arc<Plan>,
+    pub merged: &'a Part,
+    /// What to call the merged file in messages.
+    pub name: &'a std::path::Path,
+    pub scope: Scope,
+    pub workers: &'a Workers,
+    pub progress: &'a dyn Progress,
+}
+
+impl Verifier<'_> {
+    /// Compares this member's share.
+    pub fn run(&self, team: Team) -> Result<()> {
+        let plan = &**self.plan;
+        if self.scope == Scope::Whole {
+            self.compare_trees()?;
+        }
+        let mut jobs = Jobs::default();
+        for (turn, placed) in plan.placed.iter().enumerate().filter(|(_, placed)| self.is_compared(placed)) {
+            let (expected, path) = (plan.dataset(placed), plan.path(placed));
+            let fits = |actual: &&crate::model::Dataset| {
+                actual.datatype == expected.datatype
+                    && actual.shape.len() == expected.shape.len()
+                    && actual.whole().contains(&expected.whole())
+            };
+            let actual = self
+                .merged
+                .dataset(path)
+                .filter(fits)
+                .ok_or_else(|| self.differs(format_args!("{path} is missing, or of another type or shape")))?;
+            let tiling = Tiling::new(plan, placed, actual, self.workers);
+            let share = team.share(tiling.count(), turn);
+            jobs.add(placed, tiling, share);
+        }
+        let gather = Gather::new(self.plan.clone(), Route::Library, self.workers);
+        self.workers.run(jobs.threads(self.workers), jobs.count(), |scratch, job| {
+            progress::check(self.progress)?;
+            let Some((placed, tile)) = jobs.get(job) else { return Ok(()) };
+            self.compare_tile(&gather, placed, &tile, scratch)?;
+            self.progress.advanced(tile.cells() * plan.dataset(placed).datatype.size() as u64);
+            Ok(())
+        })
+    }
+
+    fn is_compared(&self, placed: &Placed) -> bool {
+        let stands_alone = matches!(&placed.origin, Origin::Pieces { coverage, arrangement: Arrangement::Replicated | Arrangement::Blocks { .. } } if coverage.overlap == Overlap::Equal);
+        !self.plan.dataset(placed).is_empty() && (stands_alone || self.scope != Scope::Remains { was_verified: true })
+    }
+
+    fn compare_trees(&self) -> Result<()> {
+        let (expected, actual) = (&self.plan.tree, &self.merged.tree);
+        if let Some(extra) = actual.paths.iter().find(|path| !expected.paths.contains(*path)) {
+            return Err(self.differs(format_args!("{extra} is in no part")));
+        }
+        for (path, object) in expected.entries() {
+            let found = actual.object(path).ok_or_else(|| self.differs(format_args!("{path} is missing")))?;
+            let form = |object: &Object| match &object.kind {
+                Kind::Dataset(dataset) if dataset.null => format!("a null dataset of {}", dataset.datatype),
+                Kind::Dataset(dataset) => format!("{} of shape {}", dataset.datatype, Shape(&dataset.shape)),
+                other => describe(other),
+            };
+            if form(found) != form(object) || found.comment != object.comment {
+                return Err(self.differs(format_args!(
+                    "{path} is {}, but the parts make it {}, or its comment differs",
+                    form(found),
+                    form(object)
+                )));
+            }
+            for name in object.attributes.iter().chain(&*found.attributes).map(|attribute| &attribute.name) {
+                let (wanted, held) = (object.attribute(name), found.attribute(name));
+                if wanted != held && (path, name.as_str()) != ("/", provenance::ATTRIBUTE) {
+                    let [wanted, held] = [wanted, held]
+                        .map(|value| value.map_or("absent".into(), |value| format!("{value} ({})", value.datatype)));
+                    let holder = self
+                        .plan
+                        .parts
+                        .iter()
+                        .find(|part| part.attribute(path, name).is_some())
+                        .unwrap_or(&self.plan.parts[0]);
+                    return Err(self
+                        .differs(format_args!("{path}@{name} is {held}, but {holder} makes it {wanted}"))
+                        .about(&holder.path));
+                }
+            }
+        }
+        if expected.user_block == actual.user_block { Ok(()) } else { Err(self.differs("the user block is another")) }
+    }
+
+    fn compare_tile(&self, gather: &Gather, placed: &Placed, tile: &Region, scratch: &mut Scratch) -> Result<()> {
+        let merged = Source::find(self.plan.parts.len(), self.merged, self.plan.path(placed))?;
+        let actual = merged.dataset;
+        let mut remaining = Vec::new();
+        let chunks =
+            actual.creation.chunk.as_ref().map_or_else(|| vec![tile.clone()], |shape| tile.grid_boxes(shape).collect());
+        for cells in chunks.iter().filter_map(|chunk| chunk.intersection(tile)) {
+            let is_blank = actual.is_blank(&cells) && self.plan.is_blank(placed, &cells, actual);
+            if !is_blank && !self.is_stored_alike(gather, placed, merged, &cells, scratch)? {
+                remaining.push(cells);
+            }
+        }
+        if remaining.len() == chunks.len() {
+            remaining = vec![tile.clone()];
+        }
+        remaining.iter().try_for_each(|cells| match actual.datatype.is_flat() {
+            true => self.compare_cells::<u8>(gather, placed, merged, cells, scratch),
+            false => self.compare_cells::<Value>(gather, placed, merged, cells, scratch),
+        })
+    }
+
+    /// Whether a chunk has the same bytes in the file as in its parts. That needs no codec, but where there is one,
+    /// the chunk must also decode.
+    fn is_stored_alike(
+        &self,
+        gather: &Gather,
+        placed: &Placed,
+        merged: Source,
+        cells: &Region,
+        scratch: &mut Scratch,
+    ) -> Result<bool> {
+        let creation = &merged.dataset.creation;
+        let Some(copies) = self.plan.ready_chunk(placed, cells, creation) else { return Ok(false) };
+        let (mut held, mut wanted) = (Vec::new(), Vec::new());
+        let Some(skipped) =
+            gather.reader.read_stored(merged, &cells.start, &mut held).map_err(|error| self.damaged(&error))?
+        else {
+            return Ok(false);
+        };
+        for (part, start) in &copies {
+            if gather.reader.read_stored(gather.source(placed, *part)?, start, &mut wanted)? != Some(skipped)
+                || wanted != held
+            {
+                return Ok(false);
+            }
+        }
+        if creation.filters.iter().all(codec::is_ours) {
+            let size = creation.chunk.iter().flatten().product::<u64>() as usize * merged.dataset.datatype.size();
+            let source = gather.source(placed, copies[0].0)?;
+            scratch
+                .codec
+                .decode(&creation.filters, skipped, &mut held, size)
+                .map_err(|cause| source.corrupt(&copies[0].1, cause))?;
+        }
+        Ok(true)
+    }
+
+    fn compare_cells<U: Unit>(
+        &self,
+        gather: &Gather,
+        placed: &Placed,
+        merged: Source,
+        cells: &Region,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let held: Vec<U> = gather
+            .reader
+            .read_new(merged, cells, Some(&merged.dataset.whole()), scratch)
+            .map_err(|error| self.damaged(&error))?;
+        let is_whole = self.scope == Scope::Whole;
+        let mut wanted = if is_whole { vec![U::default(); held.len()] } else { held.clone() };
+        let canvas = &mut Canvas::new(&mut wanted, &cells.shape(), U::width(&merged.dataset.datatype));
+        if is_whole {
+            gather.fill(placed, cells, canvas, scratch)?
+        } else {
+            gather.fill_owned(placed, cells, canvas, scratch)?
+        }
+        let Some((cell, [held, wanted])) =
+            (held != wanted).then(|| gather.first_difference(placed, cells, &held, &wanted)).flatten()
+        else {
+            return Ok(());
+        };
+        let one = Region::at(&cell, &vec![1; cell.len()]);
+        let owner = match &placed.origin {
+            Origin::Pieces { coverage, .. } if coverage.overlap != Overlap::Sum => {
+                coverage.zones(&one).first().and_then(|(_, owners)| {
+                    coverage.rivals(&one, owners).first().map(|&piece| coverage.pieces[piece as usize].part)
+                })
+            }
+            Origin::ById(index) => index.rows_in(cell[0]..cell[0] + 1).next().map(|(part, _)| part),
+            _ => None,
+        };
+        let (path, owner) = (self.plan.path(placed), owner.map(|part| &self.plan.parts[part]));
+        let source = owner.map_or("the parts make it".into(), |part| format!("{part} has"));
+        let error = self.differs(format_args!("{path}{cell:?} is {held}, but {source} {wanted}"));
+        Err(owner.iter().fold(error, |error, part| error.about(&part.path)))
+    }
+
+    fn differs(&self, how: impl std::fmt::Display) -> Error {
+        Error::new(ErrorKind::Mismatch, format_args!("{} differs from its parts: {how}", self.name.display()))
+            .about(self.name)
+    }
+
+    fn damaged(&self, error: &Error) -> Error {
+        self.differs(error.message())
+    }
+}
