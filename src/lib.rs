@@ -15,11 +15,16 @@ mod codec;
 mod convention;
 mod copy;
 mod discover;
+pub mod doctor;
 mod error;
 mod gather;
 mod h5;
+pub mod inspect;
 mod model;
+#[cfg(feature = "mpi")]
+pub mod mpi;
 mod names;
+mod open;
 mod options;
 mod plan;
 mod progress;
@@ -37,6 +42,7 @@ mod workers;
 use std::path::{Path, PathBuf};
 
 pub use error::{Error, ErrorKind, Result};
+pub use open::*;
 pub use options::{AxisOrder, Chunks, Compress, Options, Shard, Size};
 pub use progress::Progress;
 pub use provenance::{PartRecord, Provenance};

@@ -4,14 +4,19 @@
 //! code wrote the parts. The plan proves what is common to all: ranks, types, coverage and equal attributes.
 
 mod cholla;
+mod dedalus;
+mod gadget;
 mod generic;
+mod netcdf;
 mod recipe;
 mod set;
+mod vizschema;
 
 use std::path::PathBuf;
 
 use itertools::Itertools;
 
+pub use netcdf::is_marked_as_part;
 pub use recipe::{Blocks, Edit, Overlap, Piece, Placement, Recipe, Winner};
 pub use set::{Axes, Axis, Selector, Set, Shape};
 
@@ -62,7 +67,16 @@ pub struct Conventions {
 
 impl Conventions {
     pub fn new(options: &Options) -> Result<Self> {
-        let mut candidates: Vec<Box<dyn Convention>> = vec![Box::new(cholla::Cholla), Box::new(generic::Generic)];
+        let mut candidates: Vec<Box<dyn Convention>> = vec![
+            Box::new(vizschema::VizSchema),
+            Box::new(cholla::Cholla),
+            Box::new(dedalus::Dedalus),
+            Box::new(gadget::Gadget),
+            Box::new(netcdf::Fms),
+            Box::new(netcdf::Nemo),
+            Box::new(netcdf::Roms),
+            Box::new(generic::Generic),
+        ];
         if let Some(name) = &options.convention {
             let known = candidates.iter().map(|convention| convention.name()).join(", ");
             candidates.retain(|convention| convention.name() == name);
@@ -71,11 +85,6 @@ impl Conventions {
             }
         }
         Ok(Self { candidates, chosen_by_user: options.convention.is_some() })
-    }
-
-    /// Whether a classic netCDF file, which cannot be scanned, has a convention's marks in its header.
-    pub fn marks_classic_netcdf(&self, _file: &std::path::Path) -> bool {
-        false
     }
 
     /// The first convention that recognises any of the parts.

@@ -1,6 +1,7 @@
 //! Decides which number in a family of names is the rank: the one that moves the piece while time stands still.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -17,6 +18,8 @@ use crate::{progress, scan, text};
 
 /// The pairs of files that are tried for each number, so that a few damaged ones do not hide a set.
 const SAMPLES: usize = 4;
+/// As much of a classic netCDF file as is searched for the marks of a decomposition.
+const CLASSIC_HEADER: u64 = 64 << 10;
 
 type Target<'a> = &'a (dyn Fn(&Path) -> PathBuf + Sync);
 /// The parts of each set, by the name that its merged file would have beside them.
@@ -107,7 +110,9 @@ impl Family<'_> {
     /// `Some`, with the rank that it states, if the file by itself shows that it is one of several.
     fn stands_as_part(&self, path: &Path, name_says_so: bool) -> Option<Option<u64>> {
         if signature(path) == Signature::ClassicNetcdf {
-            return (name_says_so || self.session.conventions.marks_classic_netcdf(path)).then_some(None);
+            let mut header = Vec::new();
+            std::fs::File::open(path).and_then(|file| file.take(CLASSIC_HEADER).read_to_end(&mut header)).ok()?;
+            return (name_says_so || crate::convention::is_marked_as_part(&header)).then_some(None);
         }
         let Ok(part) = scan::one(path) else { return name_says_so.then_some(None) };
         let convention =

@@ -1,6 +1,5 @@
 //! What a program may do to its process, and a library may not.
 
-use std::ffi::OsString;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::time::Duration;
@@ -46,8 +45,4 @@ fn is_ignored(signal: i32) -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     mask.is_none_or(|mask| mask >> (signal - 1) & 1 == 1)
-}
-
-pub fn scan_helper() -> Vec<OsString> {
-    std::env::current_exe().map_or(Vec::new(), |program| vec![program.into(), "scan-helper".into()])
 }

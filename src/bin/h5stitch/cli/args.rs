@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
@@ -22,6 +23,8 @@ pub struct Arguments {
     pub command: Command,
     #[command(flatten)]
     pub reporting: Reporting,
+    #[command(flatten)]
+    pub launch: super::launch::Flags,
 }
 
 #[derive(Subcommand)]
@@ -31,6 +34,8 @@ pub enum Command {
     Merge(Merge),
     /// Compare a merged file with its parts, bit for bit
     Verify(Verify),
+    /// Say whether a file system is fit for parallel writes, and why they may hang
+    Doctor(super::doctor::Doctor),
     #[command(hide = true)]
     ScanHelper,
 }
@@ -173,18 +178,18 @@ macro_rules! assign {
 }
 
 impl Reading {
-    pub fn options(&self) -> Options {
+    pub fn options(&self, scan_helper: Vec<OsString>) -> Options {
         let mut options = Options::default();
         assign!(options = self; convention, layout, offset_attr, shape_attr, ghost, index_base, axis_order, axes, concat);
         assign!(options = self; replicated, per_rank, pattern, include, exclude, expect_parts, allow_missing, threads, memory);
-        options.scan_helper = crate::process::scan_helper();
+        options.scan_helper = scan_helper;
         options
     }
 }
 
 impl Merge {
-    pub fn options(&self) -> Options {
-        let mut options = self.reading.options();
+    pub fn options(&self, scan_helper: Vec<OsString>) -> Options {
+        let mut options = self.reading.options(scan_helper);
         assign!(options = self; output_dir, shard, compress, chunks, force, verify, delete_inputs, no_sync, dry_run);
         options.through_libhdf5 = self.through_libhdf5;
         options
@@ -192,7 +197,7 @@ impl Merge {
 }
 
 impl Verify {
-    pub fn options(&self) -> Options {
-        self.reading.options()
+    pub fn options(&self, scan_helper: Vec<OsString>) -> Options {
+        self.reading.options(scan_helper)
     }
 }

@@ -8,14 +8,16 @@ use h5stitch::{ErrorKind, Outcome, Progress, Report, Size, Status, printable};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use crate::args::Reporting;
-use crate::process::Interruption;
+use super::args::Reporting;
+use super::process::Interruption;
 
 const JSON_FORMAT: u32 = 1;
 
 pub struct Console {
     reporting: Reporting,
     interruption: Interruption,
+    /// False on all MPI ranks but the first.
+    speaks: bool,
     /// Draws itself only on a terminal.
     bar: ProgressBar,
 }
@@ -26,12 +28,17 @@ pub fn log(line: impl Display) {
 }
 
 impl Console {
-    pub fn new(reporting: Reporting, interruption: Interruption) -> Self {
-        let bar = if reporting.quiet { ProgressBar::hidden() } else { ProgressBar::new(0) };
+    pub fn new(reporting: Reporting, interruption: Interruption, speaks: bool) -> Self {
+        let bar = if reporting.quiet || !speaks { ProgressBar::hidden() } else { ProgressBar::new(0) };
         let style = ProgressStyle::with_template(
             "{wide_bar} {binary_bytes} of {binary_total_bytes}, {binary_bytes_per_sec}, {eta} left",
         );
-        Self { reporting, interruption, bar: bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())) }
+        Self {
+            reporting,
+            interruption,
+            speaks,
+            bar: bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
+        }
     }
 
     /// Reports a call about one set as a run of one.
@@ -53,6 +60,9 @@ impl Console {
             .collect();
         let interrupted = self.interruption.exit_code().filter(|_| !failures.is_empty());
         let code = interrupted.or(failures.first().map(|error| error.kind().exit_code())).unwrap_or(0);
+        if !self.speaks {
+            return code;
+        }
         match &outcomes {
             _ if interrupted.is_some() => log("error: interrupted; run the command again to finish"),
             Err(error) => log(format_args!("error: {error}")),
@@ -77,6 +87,19 @@ impl Console {
             let _ = writeln!(std::io::stdout(), "{document}");
         }
         code
+    }
+
+    /// Prints a command's findings, which go under `key` in JSON.
+    pub fn present(&self, key: &str, findings: h5stitch::Result<(String, serde_json::Value)>) -> u8 {
+        let (text, value) = match findings {
+            Ok(findings) => findings,
+            Err(error) => return self.conclude(Err(error)),
+        };
+        let document = json!({"format": JSON_FORMAT, "exit_code": 0, "error": null, key: value});
+        if self.speaks {
+            let _ = writeln!(std::io::stdout(), "{}", if self.reporting.json { document.to_string() } else { text });
+        }
+        0
     }
 
     fn describe(&self, report: &Report) -> String {
@@ -127,6 +150,9 @@ impl Progress for Console {
     }
 
     fn finished(&self, outcome: &Outcome) {
+        if !self.speaks {
+            return;
+        }
         let name = printable(&outcome.output.to_string_lossy());
         self.bar.suspend(|| match &outcome.result {
             Ok(report) => {
