@@ -97,3 +97,26 @@ def write_blocks(folder, arrays, ranks, name="dump.h5", attrs=None, libver=None,
             for key, array in arrays.items():
                 part.create_dataset(key, data=array[box], **storage)
     return paths
+
+
+def write_parts(folder, count, write, **file_options):
+    """Calls `write(file, rank)` on each of `count` new parts, which state their rank and number."""
+    paths = [Path(folder) / f"dump.h5.{rank}" for rank in range(count)]
+    for rank, path in enumerate(paths):
+        with h5py.File(path, "w", **file_options) as part:
+            part.attrs.update(rank=rank, nranks=count)
+            write(part, rank)
+    return paths
+
+
+def placed(dataset, *offset):
+    """Marks a dataset as the block at this offset."""
+    dataset.attrs["global_offset"] = offset
+    return dataset
+
+
+def assert_no_h5diff(expected, actual, *names):
+    """h5diff finds these objects comparable and equal, attributes included."""
+    for name in names:
+        done = subprocess.run([tool("h5diff"), "-c", expected, actual, name], capture_output=True, text=True)
+        assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
