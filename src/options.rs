@@ -66,6 +66,8 @@ pub struct Options {
     pub no_sync: bool,
     /// Plan each set and write nothing.
     pub dry_run: bool,
+    /// For inspecting: compare each ghost cell with its owner.
+    pub check_ghosts: bool,
 
     /// Worker threads. By default, the CPUs that the job may use, or more on slow storage.
     pub threads: Option<usize>,
@@ -79,62 +81,18 @@ pub struct Options {
     /// many parts are scanned faster with such helper processes.
     #[serde(skip)]
     pub scan_helper: Vec<OsString>,
+    /// The fewest parts that are worth starting the helper for, if it starts more slowly than the command.
+    #[serde(skip)]
+    pub scan_helper_parts: Option<usize>,
+    /// The other ranks that run on this one's cores.
+    #[serde(skip)]
+    pub(crate) neighbours: usize,
 }
 
 impl Options {
     /// Whether the output may lack something that the run wrote.
     pub(crate) fn leaves_out(&self) -> bool {
         self.allow_missing || !self.include.is_empty() || !self.exclude.is_empty()
-    }
-
-    /// The options that decide what the output holds, where they are not the defaults.
-    pub(crate) fn shaping(&self) -> Map<String, Value> {
-        let all = |options: &Self| {
-            let Self { convention, offset_attr, shape_attr, ghost, index_base, axis_order, axes, .. } = options;
-            let Self { concat, replicated, per_rank, include, exclude, compress, chunks, .. } = options;
-            let layout = options
-                .layout
-                .as_ref()
-                .map(|file| crate::text::from_path(file.canonicalize().as_ref().unwrap_or(file)));
-            macro_rules! named {
-                ($($name:ident),*) => { [$((stringify!($name).to_owned(), serde_json::json!($name))),*] };
-            }
-            let (compress, chunks) = (compress.to_string(), chunks.to_string());
-            named!(
-                convention,
-                offset_attr,
-                shape_attr,
-                ghost,
-                index_base,
-                axis_order,
-                axes,
-                concat,
-                replicated,
-                per_rank,
-                layout,
-                include,
-                exclude,
-                compress,
-                chunks
-            )
-        };
-        all(self)
-            .into_iter()
-            .zip(all(&Self::default()))
-            .filter(|(mine, default)| mine != default)
-            .map(|(mine, _)| mine)
-            .collect()
-    }
-
-    /// These options, with the shaping that a merged file records if they have none of their own.
-    pub(crate) fn or_shaped_as(&self, recorded: &Map<String, Value>) -> Self {
-        let Self { pattern, expect_parts, allow_missing, threads, memory, scan_helper, .. } = self.clone();
-        match Self::deserialize(recorded) {
-            Ok(shaping) if self.shaping().is_empty() => {
-                Self { pattern, expect_parts, allow_missing, threads, memory, scan_helper, ..shaping }
-            }
-            _ => self.clone(),
-        }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -153,6 +111,40 @@ impl Options {
         };
         Err(Error::usage(fault))
     }
+}
+
+/// Implements what concerns the options that decide what the output holds.
+macro_rules! shaping {
+    ($($name:ident),*) => {
+        impl Options {
+            /// The options that decide what the output holds, where they are not the defaults.
+            pub(crate) fn shaping(&self) -> Map<String, Value> {
+                let (mut shaping, default) = (Map::new(), Self::default());
+                $(if self.$name != default.$name {
+                    shaping.insert(stringify!($name).into(), serde_json::json!(self.$name));
+                })*
+                if let Some(file) = &self.layout {
+                    let file = crate::text::from_path(file.canonicalize().as_ref().unwrap_or(file));
+                    shaping.insert("layout".into(), file.into());
+                }
+                shaping
+            }
+
+            /// These options, with the shaping that a merged file records if they have none of their own.
+            pub(crate) fn or_shaped_as(&self, recorded: &Map<String, Value>) -> Self {
+                match Self::deserialize(recorded) {
+                    Ok(recorded) if self.shaping().is_empty() => {
+                        Self { $($name: recorded.$name,)* layout: recorded.layout, ..self.clone() }
+                    }
+                    _ => self.clone(),
+                }
+            }
+        }
+    };
+}
+shaping! {
+    convention, offset_attr, shape_attr, ghost, index_base, axis_order, axes, concat, replicated, per_rank, include,
+    exclude, compress, chunks
 }
 
 /// The order in which an attribute lists the axes.
@@ -299,3 +291,14 @@ macro_rules! deserialize_from_text {
     )*};
 }
 deserialize_from_text!(Compress, Chunks, Size, Shard);
+
+macro_rules! serialize_as_text {
+    ($($name:ty),*) => {$(
+        impl Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+    )*};
+}
+serialize_as_text!(Compress, Chunks);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::convention::{Conventions, Selector};
+use crate::convention::{Convention, Conventions, Selector};
 use crate::error::{Error, Result};
 use crate::model::{Array, Part};
 use crate::names::Pattern;
@@ -12,7 +12,7 @@ use crate::plan::{Context, Plan};
 use crate::progress::Progress;
 use crate::scan::{self, Scanners};
 use crate::team::{Phase, Team};
-use crate::workers::Workers;
+use crate::workers::{Budget, Workers};
 use crate::{gather, sys};
 
 #[derive(Clone)]
@@ -36,7 +36,7 @@ impl<'a> Session<'a> {
             conventions: Arc::new(Conventions::new(options)?),
             pattern: options.pattern.as_deref().map(Pattern::new).transpose()?.map(Arc::new),
             selector: Arc::new(Selector::new(options)?),
-            scanners: Arc::new(Scanners::new(&options.scan_helper, &workers)),
+            scanners: Arc::new(Scanners::new(options, &workers)),
             workers,
         })
     }
@@ -49,30 +49,25 @@ impl<'a> Session<'a> {
             self.workers.probe(mine);
             self.scanners.scan(mine, &self.workers, self.progress)
         })?;
+        let budgets = team.collect(Phase::Scan, || Ok(vec![self.workers.budget()]))?;
+        let budget = budgets.into_iter().reduce(Budget::shared_with).unwrap_or_else(|| self.workers.budget());
         team.agree(Phase::Plan, || {
-            let (first, rest) = parts
-                .split_first_mut()
-                .ok_or_else(|| Error::incomplete(format_args!("no part of {output_name} was found")))?;
+            let none_found = || Error::incomplete(format_args!("no part of {output_name} was found"));
+            let (first, rest) = parts.split_first_mut().ok_or_else(none_found)?;
             if team.size() > 1 {
                 rest.iter_mut().for_each(|part| part.share_with(first));
             }
-            let convention = self.conventions.detect(&parts)?;
-            let companion = parts.iter().find_map(|part| convention.companion(part));
-            if let Some(companion) = &companion {
-                parts.retain(|part| {
-                    part.path.file_name() != companion.file_name() || !sys::is_same_file(&part.path, companion)
-                });
+            let companion = take_companion(self.conventions.detect(&parts)?, &mut parts)?;
+            if parts.is_empty() {
+                return Err(none_found());
             }
-            let companion = companion.map(|path| {
-                scan::one(&path).map_err(|error| error.hint("it holds attributes and objects that the parts lack"))
-            });
-            self.plan_with(parts, companion.transpose()?, output_name, self.options)
+            self.plan_with(parts, companion, output_name, self.options, budget)
         })
     }
 
     /// Plans a few parts, only to see whether they go together.
     pub fn plan_sample(&self, parts: Vec<Part>) -> Result<Plan> {
-        self.plan_with(parts, None, "", &Options { expect_parts: None, ..self.options.clone() })
+        self.plan_with(parts, None, "", &Options { expect_parts: None, ..self.options.clone() }, self.workers.budget())
     }
 
     fn plan_with(
@@ -81,21 +76,12 @@ impl<'a> Session<'a> {
         companion: Option<Part>,
         output_name: &str,
         options: &Options,
+        budget: Budget,
     ) -> Result<Plan> {
-        let (convention, read) =
-            (self.conventions.detect(&parts)?, &|part: &Part, path: &str| self.read_whole(part, path));
-        Plan::new(
-            parts,
-            companion,
-            Context {
-                convention,
-                options,
-                selector: &self.selector,
-                pattern: self.pattern.as_deref(),
-                output_name,
-                read,
-            },
-        )
+        let (convention, selector, pattern) =
+            (self.conventions.detect(&parts)?, &self.selector, self.pattern.as_deref());
+        let read = &|part: &Part, path: &str| self.read_whole(part, path);
+        Plan::new(parts, companion, Context { convention, options, selector, pattern, output_name, read, budget })
     }
 
     pub fn read_whole(&self, part: &Part, path: &str) -> Result<Array> {
@@ -119,4 +105,13 @@ impl<'a> Session<'a> {
             |path: &Path| path.metadata().map(|file| (&file).into()).map_err(|cause| Error::unreadable(path, cause));
         self.workers.for_files(parts, |part| part.check_unchanged(stamp(&part.path)?)).map(drop)
     }
+}
+
+/// Scans the set's companion file, which does not count as a part even if it was named as one.
+fn take_companion(convention: &dyn Convention, parts: &mut Vec<Part>) -> Result<Option<Part>> {
+    let Some(path) = parts.iter().find_map(|part| convention.companion(part)) else { return Ok(None) };
+    let found = scan::one(&path);
+
+    parts.retain(|part| part.path.file_name() != path.file_name() || !sys::is_same_file(&part.path, &path));
+    found.map(Some).map_err(|error| error.hint("it holds attributes and objects that the parts lack"))
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
@@ -34,6 +35,37 @@ struct Shared {
     slow_storage: AtomicBool,
 }
 
+/// What the size of tiles depends on. Members of a team share tiles by number, so they must all cut by one budget.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Budget {
+    /// Of all members together.
+    pub cores: usize,
+    pub threads: usize,
+    memory: u64,
+    pub storage_is_slow: bool,
+}
+
+impl Budget {
+    /// The memory for decoded chunks.
+    pub fn for_chunks(self) -> u64 {
+        self.memory / 2
+    }
+
+    pub fn for_tiles(self) -> u64 {
+        self.memory - self.for_chunks()
+    }
+
+    /// The budget that suits both members.
+    pub fn shared_with(self, other: Self) -> Self {
+        Self {
+            cores: self.cores + other.cores,
+            threads: self.threads.max(other.threads),
+            memory: self.memory.min(other.memory),
+            storage_is_slow: self.storage_is_slow || other.storage_is_slow,
+        }
+    }
+}
+
 /// A panic ends the whole call, so what a poisoned lock guards is never relied on.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -42,10 +74,13 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Workers {
     pub fn new(options: &Options) -> Self {
         let asked = options.memory.map_or(DEFAULT_MEMORY, |size| size.0);
+        let sharers = options.neighbours + 1;
         Self {
-            cores: options.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
+            cores: options
+                .threads
+                .unwrap_or_else(|| (std::thread::available_parallelism().map_or(1, usize::from) / sharers).max(1)),
             threads_are_fixed: options.threads.is_some(),
-            memory: sys::memory_limit().map_or(asked, |limit| asked.min(limit / 4)),
+            memory: sys::memory_limit().map_or(asked, |limit| asked.min(limit / 4 / sharers as u64)),
             // The other half is for the host, for outputs, and for the pipes of helper processes.
             descriptors: (sys::free_descriptors() / 2).clamp(1, 1 << 14) as usize,
             shared: Arc::default(),
@@ -61,6 +96,15 @@ impl Workers {
         };
         if paths.len() > 1 && !self.storage_is_slow() && paths.iter().rev().take(3).all(is_slow) {
             self.shared.slow_storage.store(true, Relaxed);
+        }
+    }
+
+    pub fn budget(&self) -> Budget {
+        Budget {
+            cores: self.cores,
+            threads: self.threads(),
+            memory: self.memory,
+            storage_is_slow: self.storage_is_slow(),
         }
     }
 

@@ -17,6 +17,8 @@ pub struct Recipe {
     pub domain: Option<Blocks>,
     /// The ranks that are absent own nothing, as with masked land: holes are expected, and take the fill value.
     pub masked: bool,
+    /// A rank without cells writes no file, so a number skipped between two ranks is a loss only if it leaves a hole.
+    pub idle_ranks_are_absent: bool,
     /// Evidence that a part is lost, besides rank numbers and holes, as a clause: "the parts hold 7 of 9 particles".
     pub shortfall: Option<String>,
     /// Advice to print if the set turns out incomplete.

@@ -69,7 +69,7 @@ impl Copier<'_> {
                     for (turn, placed) in plan.placed.iter().enumerate() {
                         let dataset = plan.dataset(placed);
                         if matches!(dataset.storage, Storage::Chunks(_) | Storage::Indirect) && !dataset.is_empty() {
-                            let tiling = Tiling::new(plan, placed, dataset, self.workers);
+                            let tiling = Tiling::new(plan, placed, dataset);
                             let share = team.share(tiling.count(), turn);
                             jobs.add(placed, tiling, share);
                         }

@@ -38,7 +38,7 @@ impl Copier<'_> {
             let (Some(offset), dataset) = (offsets[placed.object], plan.dataset(placed)) else { continue };
             let (bytes, size) = (owned(offset, dataset.bytes()), dataset.datatype.size() as u64);
             if !bytes.is_empty() {
-                let tiling = Tiling::new(plan, placed, dataset, self.workers);
+                let tiling = Tiling::new(plan, placed, dataset);
                 let tiles = tiling.holding(bytes.start / size..bytes.end.div_ceil(size));
                 jobs.add(placed, tiling, tiles);
             }

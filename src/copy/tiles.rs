@@ -5,7 +5,6 @@ use std::ops::Range;
 use itertools::izip;
 use smallvec::smallvec;
 
-use crate::gather::Reader;
 use crate::model::{Dataset, Dims, Region};
 use crate::plan::{Origin, Placed, Plan};
 use crate::workers::Workers;
@@ -28,7 +27,7 @@ pub struct Tiling {
 
 impl Tiling {
     /// `output` gives the chunks, which tiles never cut. Without chunks, each tile is one stretch of the file.
-    pub fn new(plan: &Plan, placed: &Placed, output: &Dataset, workers: &Workers) -> Self {
+    pub fn new(plan: &Plan, placed: &Placed, output: &Dataset) -> Self {
         let (whole, path) = (plan.dataset(placed).whole(), plan.path(placed));
         let ones: Dims = smallvec![1; whole.axes()];
         let (mut weight, mut filtered_chunk) = (output.datatype.size() as u64, None::<Dims>);
@@ -47,8 +46,7 @@ impl Tiling {
             }
         }
         let cells = |shape: &[u64]| Region::whole(shape).cells();
-        let budget = ((workers.memory - Reader::cache_size(workers)) / workers.threads() as u64 / BUFFERS_A_WORKER)
-            .max(SMALLEST_TILE);
+        let budget = (plan.budget.for_tiles() / plan.budget.threads as u64 / BUFFERS_A_WORKER).max(SMALLEST_TILE);
         let mut unit = output.creation.chunk.clone().unwrap_or(ones.clone());
         // Tiles much thinner than the parts' chunks would each need most of them.
         if let (Some(source), Some(_)) = (&filtered_chunk, &output.creation.chunk) {
@@ -70,9 +68,11 @@ impl Tiling {
             tile
         };
         // A tile grows until each piece in it is worth a read of its own, but there should be one for every worker.
-        let good_read = if workers.storage_is_slow() { 2 << 20 } else { 32 << 10 };
+        let good_read = if plan.budget.storage_is_slow { 2 << 20 } else { 32 << 10 };
         let largest = budget.min(
-            (whole.cells().saturating_mul(weight) / workers.cores as u64).next_multiple_of(GOOD_TILE).max(GOOD_TILE),
+            (whole.cells().saturating_mul(weight) / plan.budget.cores as u64)
+                .next_multiple_of(GOOD_TILE)
+                .max(GOOD_TILE),
         );
         let mut bytes = GOOD_TILE.min(largest);
         let shares = |bytes: u64| {
@@ -100,7 +100,7 @@ impl Tiling {
                     .map(|(n, tile, chunk)| n * tile + chunk)
                     .fold(source[0] * weight, u64::saturating_mul)
             };
-            while frontier(&panel) > Reader::cache_size(workers)
+            while frontier(&panel) > plan.budget.for_chunks()
                 && let Some(widest) = panel[1..].iter_mut().rev().max().filter(|tiles| **tiles > 1)
             {
                 *widest = widest.div_ceil(2);
@@ -164,7 +164,7 @@ impl<'a> Jobs<'a> {
             .iter()
             .fold(0_u64, |total, run| total.saturating_add(run.2.bytes.saturating_mul(run.3.end - run.3.start)));
         let is_trifle = total < GOOD_TILE / 4 && self.count < 64 && !workers.storage_is_slow();
-        let fitting = (workers.memory - Reader::cache_size(workers)) / BUFFERS_A_WORKER / largest;
+        let fitting = workers.budget().for_tiles() / BUFFERS_A_WORKER / largest;
         if is_trifle { 1 } else { workers.threads().min(fitting as usize).max(1) }
     }
 }

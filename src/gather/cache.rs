@@ -34,6 +34,11 @@ impl<K: Hash + Eq, V> Handles<K, V> {
         drop((closed, replaced));
         Ok(opened)
     }
+
+    pub fn close_all(&self) {
+        let open = std::mem::take(&mut lock(&self.open).0);
+        drop(open);
+    }
 }
 
 /// A part, an object in it, and a chunk of that.
@@ -81,11 +86,7 @@ impl ChunkCache {
             let cells = entry.cells.clone();
             entry.unused_cells = entry.unused_cells.saturating_sub(used);
             if entry.unused_cells > 0 {
-                while state.bytes + bytes > self.capacity
-                    && let Some((_, &oldest)) = state.by_last_use.first_key_value()
-                {
-                    state.remove(&oldest);
-                }
+                state.shrink_to(self.capacity.saturating_sub(bytes));
                 state.clock += 1;
                 state.bytes += bytes;
                 state.by_last_use.insert(state.clock, key);
@@ -95,9 +96,21 @@ impl ChunkCache {
         };
         cells.get_or_init(|| decode().map(Arc::new)).clone()
     }
+
+    pub fn shrink_to(&self, bytes: u64) {
+        lock(&self.state).shrink_to(bytes);
+    }
 }
 
 impl Chunks {
+    fn shrink_to(&mut self, bytes: u64) {
+        while self.bytes > bytes
+            && let Some((_, &oldest)) = self.by_last_use.first_key_value()
+        {
+            self.remove(&oldest);
+        }
+    }
+
     fn remove(&mut self, key: &ChunkKey) -> Option<Entry> {
         let entry = self.entries.remove(key)?;
         self.by_last_use.remove(&entry.last_use);

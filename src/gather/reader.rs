@@ -79,7 +79,7 @@ impl Reader {
             files: Handles::new(workers.descriptors / 2),
             files_in_library: Handles::new(in_library),
             datasets: Handles::new(in_library),
-            chunks: ChunkCache::new(Self::cache_size(workers)),
+            chunks: ChunkCache::new(workers.budget().for_chunks()),
             cheap_gap,
             largest_read,
         }
@@ -89,9 +89,12 @@ impl Reader {
         self.route
     }
 
-    /// The memory for decoded chunks. The rest is for the workers' tiles.
-    pub fn cache_size(workers: &Workers) -> u64 {
-        workers.memory / 2
+    /// Closes all files, and keeps at most `kept` bytes of decoded chunks.
+    pub fn rest(&self, kept: u64) {
+        self.datasets.close_all();
+        self.files_in_library.close_all();
+        self.files.close_all();
+        self.chunks.shrink_to(kept);
     }
 
     /// Copies the cells `region` of the source to `to`. The caller will in time ask for each cell of `owned` once;

@@ -7,6 +7,7 @@
 
 mod backing;
 mod compat;
+mod convert;
 mod driver;
 mod filters;
 mod handle;
@@ -22,6 +23,7 @@ mod types;
 mod values;
 mod write;
 
+pub use convert::convert;
 pub use filters::has_filter;
 pub use input::{Input, Signature, signature};
 pub use read::{OpenDataset, OpenFile};

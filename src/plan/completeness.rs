@@ -42,7 +42,9 @@ pub fn judge(plan: &mut Plan, roster: &Roster, recipe: &Recipe, context: Context
             .hint("is one a copy, or from another set? --pattern says which number in a name is the rank"));
     }
     let shape_is_stated = grids.iter().any(|grid| grid.shape_is_stated && !grid.coverage.pieces.is_empty());
-    let gaps_are_losses = roster.count.is_some() || !recipe.masked && (needs_every_rank || !shape_is_stated);
+    let gaps_are_idle = recipe.idle_ranks_are_absent && roster.ranks[0] == 0;
+    let gaps_are_losses =
+        roster.count.is_some() || !recipe.masked && (needs_every_rank || !shape_is_stated && !gaps_are_idle);
     let holed = grids.iter().filter(|grid| !grid.coverage.holes.is_empty() && !recipe.masked).collect_vec();
     let lacking = lacking_dataset(plan, recipe, &grids);
     let gaps = if gaps_are_losses || !holed.is_empty() && lacking.is_none() { &roster.gaps[..] } else { &[] };

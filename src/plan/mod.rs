@@ -24,6 +24,7 @@ use crate::model::{Dataset, Part, Tree};
 use crate::names::Pattern;
 use crate::options::Options;
 use crate::report::Missing;
+use crate::workers::Budget;
 
 /// What planning needs besides the parts.
 #[derive(Clone, Copy)]
@@ -34,6 +35,7 @@ pub struct Context<'a> {
     pub pattern: Option<&'a Pattern>,
     pub output_name: &'a str,
     pub read: ReadDataset<'a>,
+    pub budget: Budget,
 }
 
 pub struct Plan {
@@ -57,6 +59,7 @@ pub struct Plan {
     pub missing: Missing,
     /// Why the set is not whole. Planning goes on regardless, for `inspect` and `--allow-missing`.
     pub shortfall: Option<Error>,
+    pub budget: Budget,
 }
 
 impl Plan {
@@ -92,6 +95,7 @@ impl Plan {
             levels_matter: false,
             missing: Missing::default(),
             shortfall: None,
+            budget: context.budget,
         };
         attributes::merge(&mut plan, &recipe, context.selector)?;
         completeness::judge(&mut plan, &roster, &recipe, context)?;

@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -13,25 +15,31 @@ use crate::team::{Message, caught};
 /// Opens every message, so that another program or another version is not misread.
 const GREETING: &[u8] = concat!("h5stitch ", env!("CARGO_PKG_VERSION"), "\n").as_bytes();
 
-pub struct Helper(Child);
+pub struct Helper {
+    process: Child,
+    /// Not a pipe: writing to one whose reader has died raises SIGPIPE, which would end a C or Fortran host.
+    channel: UnixStream,
+}
 
 impl Helper {
     pub fn start(command: &[OsString]) -> io::Result<Self> {
+        let (channel, theirs) = UnixStream::pair()?;
+        let (requests, answers) = (OwnedFd::from(theirs.try_clone()?), OwnedFd::from(theirs));
         let mut process = Command::new(&command[0]);
-        process.args(&command[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().map(Self)
+        let process = process.args(&command[1..]).stdin(requests).stdout(answers).stderr(Stdio::null()).spawn()?;
+        Ok(Self { process, channel })
     }
 
     pub fn scan(&mut self, paths: &[PathBuf]) -> io::Result<Result<Vec<Part>>> {
-        let (requests, answers) = self.0.stdin.as_mut().zip(self.0.stdout.as_mut()).ok_or(io::ErrorKind::BrokenPipe)?;
-        send(requests, &paths.iter().map(|path| path.as_os_str().to_owned()).collect::<Vec<_>>())?;
-        receive(answers)
+        send(&mut self.channel, &paths.iter().map(|path| path.as_os_str().to_owned()).collect::<Vec<_>>())?;
+        receive(&mut self.channel)
     }
 }
 
 impl Drop for Helper {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }
 
@@ -41,7 +49,6 @@ impl Drop for Helper {
 /// # Errors
 /// If a pipe breaks, or the other end is not this version of h5stitch.
 pub fn serve_scans() -> io::Result<()> {
-    use std::os::fd::AsFd;
     // Not through `Stdout`, which flushes at every line feed.
     let mut answers = std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let mut scanner = Scanner::default();

@@ -15,6 +15,7 @@ pub use helper::serve_scans;
 use crate::error::Result;
 use crate::h5::{Input, Scanner};
 use crate::model::Part;
+use crate::options::Options;
 use crate::progress::{self, Progress};
 use crate::workers::{Workers, lock};
 
@@ -26,6 +27,7 @@ const DESCRIPTORS_A_HELPER: usize = 8;
 /// The places where a batch of parts can be scanned.
 pub struct Scanners {
     command: Vec<OsString>,
+    fewest_parts: usize,
     state: Mutex<State>,
 }
 
@@ -39,11 +41,13 @@ struct State {
 }
 
 impl Scanners {
-    pub fn new(command: &[OsString], workers: &Workers) -> Self {
+    pub fn new(options: &Options, workers: &Workers) -> Self {
+        let (command, fewest_parts) =
+            (options.scan_helper.clone(), options.scan_helper_parts.unwrap_or(PARTS_WORTH_A_HELPER));
         let may_start =
             if command.is_empty() { 0 } else { (workers.cores - 1).min(workers.descriptors / DESCRIPTORS_A_HELPER) };
         let state = State { idle: Vec::new(), may_start, scanning_here: 0, parts_asked_for: 0, blocks: Vec::new() };
-        Self { command: command.to_vec(), state: Mutex::new(state) }
+        Self { command, fewest_parts, state: Mutex::new(state) }
     }
 
     /// The parts in the order of their paths, or the error of the first that cannot be read.
@@ -51,7 +55,7 @@ impl Scanners {
         let has_helpers = {
             let mut state = lock(&self.state);
             state.parts_asked_for += paths.len();
-            !self.command.is_empty() && state.parts_asked_for >= PARTS_WORTH_A_HELPER
+            !self.command.is_empty() && state.parts_asked_for >= self.fewest_parts
         };
         let slow = workers.storage_is_slow();
         let threads = if slow || has_helpers { workers.threads() } else { 1 };
