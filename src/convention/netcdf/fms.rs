@@ -1,0 +1,70 @@
+//! GFDL's Flexible Modeling System: MOM, SIS and FV3. Each coordinate variable says how its dimension is cut.
+
+use itertools::Itertools;
+
+use super::decomposition::{Decomposition, Span, Spans, integers, is_counted};
+use crate::convention::{Axis, Convention, Edit, Identity, Overlap, ReadDataset, Recipe, Set};
+use crate::error::Result;
+use crate::model::Part;
+
+pub const COUNT: &str = "NumFilesInSet";
+pub const DECOMPOSITION: &str = "domain_decomposition";
+
+pub struct Fms;
+
+impl Convention for Fms {
+    fn name(&self) -> &'static str {
+        "fms"
+    }
+
+    fn recognises(&self, part: &Part) -> bool {
+        part.attribute("/", COUNT).is_some()
+            || part.objects.iter().any(|object| object.attribute(DECOMPOSITION).is_some())
+    }
+
+    fn identify(&self, part: &Part, _: ReadDataset) -> Result<Identity> {
+        Ok(Identity { rank: None, count: count(part)? })
+    }
+
+    fn describe(&self, set: &Set) -> Result<Recipe> {
+        let mut spans = Spans::default();
+        for path in set.paths() {
+            if set.parts.iter().any(|part| part.attribute(path, DECOMPOSITION).is_some()) {
+                spans.insert(path, set.parts.iter().map(|part| span(part, path)).try_collect()?);
+            }
+        }
+        // All tiles of a restart carry the checksum of the whole field, and nothing else tells its dumps apart.
+        for path in set.datasets() {
+            set.agreed(path, "checksum").map_err(|error| error.hint("the parts may be from different restarts"))?;
+        }
+        let is_gapless = set.ranks.iter().tuple_windows().all(|(rank, next)| rank + 1 == *next);
+        let masked = is_counted(set, count(&set.parts[0])?.filter(|_| is_gapless));
+        // In a symmetric domain, both neighbours write the staggered point between them.
+        let decomposition = Decomposition { set, spans, overlap: Overlap::SharedPlane, masked };
+        let mut recipe = decomposition.recipe(|_, _| true)?;
+
+        decomposition.spans.keys().for_each(|dimension| recipe.edit(dimension, DECOMPOSITION, Edit::Drop));
+        recipe.edit("/", COUNT, Edit::Drop);
+        if let Some(name) = set.parts[0].attribute("/", "filename") {
+            recipe.edit("/", "filename", Edit::Set(name.with_text(set.output_name)));
+        }
+        recipe.advice = (!masked && set.options.expect_parts.is_none()).then(|| {
+            "if the run left out land tiles, --expect-parts with the number of files that it wrote tells them from lost ones".into()
+        });
+        Ok(recipe)
+    }
+}
+
+/// Regional output states 0, for "unknown".
+fn count(part: &Part) -> Result<Option<i64>> {
+    Ok(part.optional_integer("/", COUNT)?.filter(|&count| count != 0))
+}
+
+fn span(part: &Part, dimension: &str) -> Result<Option<Span>> {
+    if part.attribute(dimension, DECOMPOSITION).is_none() {
+        return Ok(None);
+    }
+    let [global_first, global_last, first, last] = integers(part, dimension, DECOMPOSITION)?;
+    let axis = Axis::at(first - global_first, Some(global_last - global_first + 1));
+    Ok(Some(Span { axis, length: last - first + 1 }))
+}

@@ -1,0 +1,14 @@
+//! The codes that write netCDF-4. Each says how its dimensions are cut, and the variables follow their dimensions.
+
+mod classic;
+mod decomposition;
+mod dimensions;
+mod flags;
+mod fms;
+mod nemo;
+mod roms;
+
+pub use classic::is_marked_as_part;
+pub use fms::Fms;
+pub use nemo::Nemo;
+pub use roms::Roms;

@@ -1,0 +1,85 @@
+//! NEMO, and the XIOS server that writes its diagnostics. Root attributes give each part's box, as (x, y).
+
+use itertools::Itertools;
+
+use super::decomposition::{Decomposition, Span, Spans, integers, is_counted};
+use super::dimensions;
+use crate::convention::{Axis, Convention, Edit, Identity, Overlap, ReadDataset, Recipe, Set};
+use crate::error::Result;
+use crate::model::{Array, Part};
+
+pub const COUNT: &str = "DOMAIN_number_total";
+const FIRST: &str = "DOMAIN_position_first";
+const IDS: &str = "DOMAIN_dimensions_ids";
+/// These describe one part, as does every `DOMAIN_*`. The last four are XIOS's.
+const OF_ONE_PART: [&str; 6] = ["file_name", "associate_file", "ibegin", "ni", "jbegin", "nj"];
+
+pub struct Nemo;
+
+impl Convention for Nemo {
+    fn name(&self) -> &'static str {
+        "nemo"
+    }
+
+    fn recognises(&self, part: &Part) -> bool {
+        part.attribute("/", FIRST).is_some()
+    }
+
+    fn identify(&self, part: &Part, _: ReadDataset) -> Result<Identity> {
+        Ok(Identity { rank: Some(part.integer("/", "DOMAIN_number")?), count: Some(part.integer("/", COUNT)?) })
+    }
+
+    fn describe(&self, set: &Set) -> Result<Recipe> {
+        let first = &set.parts[0];
+        let boxes: Vec<[Span; 2]> = set.parts.iter().map(spans).try_collect()?;
+        let along = |axis: usize| boxes.iter().map(|spans| Some(spans[axis])).collect();
+        let spans = Spans::from_iter(cut_dimensions(first)?.into_iter().zip([along(0), along(1)]));
+        // The count leaves out the subdomains that are all land, so it cannot be too high.
+        let count = first.integer("/", COUNT)?;
+        let masked = count == set.parts.len() as i64 && is_counted(set, Some(count));
+        let mut recipe = Decomposition { set, spans, overlap: Overlap::Equal, masked }.recipe(|_, _| true)?;
+
+        let names = first.objects[0].attributes.iter().map(|attribute| attribute.name.as_str());
+        recipe.drop_attributes("/", &names.filter(|name| name.starts_with("DOMAIN_")).collect_vec());
+        recipe.drop_attributes("/", &OF_ONE_PART);
+        for path in set.datasets() {
+            for (name, sign) in [("valid_min", 1.0), ("valid_max", -1.0)] {
+                if let Some(bound) = least(set, path, name, sign) {
+                    recipe.edit(path, name, Edit::Set(bound.clone()));
+                }
+            }
+        }
+        Ok(recipe)
+    }
+}
+
+/// The paths of the dimensions along x and y.
+fn cut_dimensions(part: &Part) -> Result<[&str; 2]> {
+    // A tool that copies a part may renumber its dimensions and leave the ids stale, so NEMO's own names go first.
+    let named = ["/x", "/y"];
+    if named.iter().all(|path| dimensions::length(part, path).is_some()) {
+        return Ok(named);
+    }
+    let (ids, paths) = (integers::<2>(part, "/", IDS)?, dimensions::by_id(part));
+    match ids.map(|id| paths.get(&(id - 1)).copied()) {
+        [Some(x), Some(y)] if x != y => Ok([x, y]),
+        _ => Err(part.fault(format_args!("/@{IDS} is {ids:?}, which are not two of its {} dimensions", paths.len()))),
+    }
+}
+
+fn spans(part: &Part) -> Result<[Span; 2]> {
+    let pair = |name| integers::<2>(part, "/", name);
+    let (total, first, last) = (pair("DOMAIN_size_global")?, pair(FIRST)?, pair("DOMAIN_position_last")?);
+    let (low, high) = (pair("DOMAIN_halo_size_start")?, pair("DOMAIN_halo_size_end")?);
+    Ok([0, 1].map(|n| Span {
+        axis: Axis::Split { offset: first[n] - 1 + low[n], ghosts: [low[n], high[n]], total: Some(total[n]) },
+        length: last[n] - first[n] + 1,
+    }))
+}
+
+/// The copy of an attribute whose number is the least when multiplied by `sign`.
+fn least<'a>(set: &Set<'a>, path: &str, name: &str, sign: f64) -> Option<&'a Array> {
+    let copies = set.parts.iter().filter_map(|part| part.attribute(path, name));
+    let numbers = copies.filter_map(|copy| Some((copy, sign * copy.floats()?.into_iter().exactly_one().ok()?)));
+    numbers.filter(|(_, number)| !number.is_nan()).min_by(|a, b| a.1.total_cmp(&b.1)).map(|(copy, _)| copy)
+}
