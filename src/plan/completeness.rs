@@ -44,9 +44,9 @@ pub fn judge(plan: &mut Plan, roster: &Roster, recipe: &Recipe, context: Context
     let shape_is_stated = grids.iter().any(|grid| grid.shape_is_stated && !grid.coverage.pieces.is_empty());
     let gaps_are_idle = recipe.idle_ranks_are_absent && roster.ranks[0] == 0;
     let gaps_are_losses =
-        roster.count.is_some() || !recipe.masked && (needs_every_rank || !shape_is_stated && !gaps_are_idle);
+        !recipe.masked && (roster.count.is_some() || needs_every_rank || !shape_is_stated && !gaps_are_idle);
     let holed = grids.iter().filter(|grid| !grid.coverage.holes.is_empty() && !recipe.masked).collect_vec();
-    let lacking = lacking_dataset(plan, recipe, &grids);
+    let lacking = lacking_dataset(plan).filter(|_| !recipe.masked);
     let gaps = if gaps_are_losses || !holed.is_empty() && lacking.is_none() { &roster.gaps[..] } else { &[] };
 
     let found = plan.ranks.len() as u64;
@@ -82,7 +82,7 @@ pub fn judge(plan: &mut Plan, roster: &Roster, recipe: &Recipe, context: Context
         } else {
             format!("ranks {list}{more}{of} are missing{cells}")
         })
-    } else if let Some(count) = roster.count.filter(|&count| count > found) {
+    } else if let Some(count) = roster.count.filter(|&count| count > found && !recipe.masked) {
         Some(format!("it has {found} of {count} parts{cells}"))
     } else if let Some((part, path)) = lacking {
         file = Some(plan.parts[part].path.clone());
@@ -165,18 +165,8 @@ fn check_duplicates(plan: &Plan, roster: &Roster, grids: &[Grid]) -> Result<()> 
 }
 
 /// A part that lacks a dataset which it should have, and that dataset.
-fn lacking_dataset<'a>(plan: &'a Plan, recipe: &Recipe, grids: &[Grid<'a>]) -> Option<(usize, &'a str)> {
+fn lacking_dataset(plan: &Plan) -> Option<(usize, &str)> {
     let parts = plan.ranked_parts();
-    let lacks = |path: &str| parts.iter().position(|part| part.dataset(path).is_none());
-    // Behind a mask, such a part would pass for land.
-    if recipe.masked
-        && let Some(found) = grids
-            .iter()
-            .filter(|grid| plan.find(grid.name).is_some())
-            .find_map(|grid| Some((lacks(grid.name)?, grid.name)))
-    {
-        return Some(found);
-    }
     // Two datasets of a group that are cut alike wherever both exist are columns of one table.
     let cut = plan.placed.iter().filter_map(|placed| match &placed.origin {
         Origin::Pieces { coverage, arrangement: arrangement @ (Arrangement::Rows | Arrangement::Blocks { .. }) }

@@ -91,8 +91,12 @@ impl<'a> Placer<'a> {
             let mut placed = Placed { object, origin, hole_fill: dataset.fill() };
             *dataset = self.merged_dataset(path, &placed, shape, dataset)?;
             dataset.committed.take_if(|committed| !tree.paths.contains(&**committed));
-            let stated =
-                self.recipe.fills.get(path).filter(|fill| fill.datatype == dataset.datatype && fill.count() == 1);
+            let has_holes = placed.coverage().is_some_and(|coverage| !coverage.holes.is_empty());
+            let stated = self
+                .recipe
+                .fills
+                .get(path)
+                .filter(|fill| has_holes && fill.datatype == dataset.datatype && fill.count() == 1);
             placed.hole_fill =
                 stated.map_or_else(|| dataset.fill(), |fill| Array { shape: Some(Dims::new()), ..fill.clone() });
             all.push(placed);
