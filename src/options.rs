@@ -113,6 +113,9 @@ impl Options {
     }
 }
 
+/// Recorded beside the layout file's path, so that a rerun notices an edit.
+const LAYOUT_HASH: &str = "layout_hash";
+
 /// Implements what concerns the options that decide what the output holds.
 macro_rules! shaping {
     ($($name:ident),*) => {
@@ -124,15 +127,19 @@ macro_rules! shaping {
                     shaping.insert(stringify!($name).into(), serde_json::json!(self.$name));
                 })*
                 if let Some(file) = &self.layout {
+                    let hash = xxhash_rust::xxh3::xxh3_64(&std::fs::read(file).unwrap_or_default());
                     let file = crate::text::from_path(file.canonicalize().as_ref().unwrap_or(file));
                     shaping.insert("layout".into(), file.into());
+                    shaping.insert(LAYOUT_HASH.into(), format!("{hash:016x}").into());
                 }
                 shaping
             }
 
             /// These options, with the shaping that a merged file records if they have none of their own.
             pub(crate) fn or_shaped_as(&self, recorded: &Map<String, Value>) -> Self {
-                match Self::deserialize(recorded) {
+                let mut recorded = recorded.clone();
+                recorded.remove(LAYOUT_HASH);
+                match Self::deserialize(&recorded) {
                     Ok(recorded) if self.shaping().is_empty() => {
                         Self { $($name: recorded.$name,)* layout: recorded.layout, ..self.clone() }
                     }

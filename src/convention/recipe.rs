@@ -115,4 +115,6 @@ pub enum Edit {
     Set(Array),
     /// Known to differ by rank: the lowest rank's value is kept, and the others are recorded in the provenance.
     Lowest,
+    /// Kept as an array by rank.
+    PerRank,
 }

@@ -75,7 +75,7 @@ impl Merger<'_> {
         let edit = self.edits.iter().find(|edit| edit.0 == name).map(|edit| &edit.1);
         // A glob that names the attribute always stacks it; one that only covers its object does if it differs.
         let may_stack = per_rank.cover_attribute(path, name);
-        let must_stack = may_stack && !per_rank.cover(path);
+        let must_stack = may_stack && !per_rank.cover(path) || matches!(edit, Some(Edit::PerRank));
         match edit {
             Some(Edit::Set(value)) if !must_stack || copies.is_empty() => return Ok(Some(value.clone())),
             Some(Edit::Drop) if !must_stack => return Ok(None),
