@@ -7,6 +7,7 @@ mod cholla;
 mod dedalus;
 mod gadget;
 mod generic;
+mod layout;
 mod netcdf;
 mod recipe;
 mod set;
@@ -52,6 +53,12 @@ pub trait Convention: Send + Sync {
         None
     }
 
+    /// Whether to use what lies at the companion's path, which is `None` if it cannot be read. By default the
+    /// companion is required.
+    fn takes_companion(&self, _found: Option<&Part>) -> bool {
+        true
+    }
+
     /// Says where each piece goes and which attributes change.
     ///
     /// It must also work on any few parts of a set, since that is how sets are recognised: evidence of lost parts
@@ -75,13 +82,19 @@ impl Conventions {
             Box::new(netcdf::Fms),
             Box::new(netcdf::Nemo),
             Box::new(netcdf::Roms),
-            Box::new(generic::Generic),
+            Box::new(generic::Generic::new(options)?),
         ];
         if let Some(name) = &options.convention {
             let known = candidates.iter().map(|convention| convention.name()).join(", ");
             candidates.retain(|convention| convention.name() == name);
             if candidates.is_empty() {
                 return Err(Error::usage(format_args!("unknown convention '{name}'; the known ones are {known}")));
+            }
+        }
+        if let Some(flag) = layout::own_flag(options) {
+            candidates.retain(|convention| convention.name() == generic::NAME);
+            if candidates.is_empty() {
+                return Err(Error::usage(format_args!("{flag} goes only with the generic convention")));
             }
         }
         Ok(Self { candidates, chosen_by_user: options.convention.is_some() })

@@ -1,0 +1,195 @@
+//! What one part says about the placement of a dataset, before the dataset's shape is looked at.
+
+use std::fmt;
+
+use itertools::Itertools;
+use smallvec::SmallVec;
+
+use super::lookup::{Lookup, Numbers, Site, depth};
+use crate::convention::Winner;
+use crate::convention::layout::{GHOST_FLAGS, GLOBAL_IDS, Method, OWNER_RANKS, Rule, SharedPlane};
+use crate::error::Result;
+use crate::options::AxisOrder;
+
+pub struct Mark {
+    pub claim: Claim,
+    /// How far below the root the object that bears it is.
+    pub depth: usize,
+}
+
+pub enum Claim {
+    Block(Spans),
+    Rows { axis: usize },
+    ById { ids: String, winner: Option<Winner> },
+}
+
+pub type Spans = SmallVec<[Span; 3]>;
+
+/// What is stated of a block on one axis.
+#[derive(Clone, Copy)]
+pub struct Span {
+    /// The dataset's axis.
+    pub axis: usize,
+    /// From 0, in cells or in ranks of the process grid.
+    pub position: i64,
+    pub ghosts: Option<[i64; 2]>,
+    /// The cells that the part owns, and those of the whole.
+    pub local: Option<i64>,
+    pub total: Option<i64>,
+    /// The dataset has one plane more than it has cells.
+    pub is_nodal: bool,
+}
+
+impl Claim {
+    /// Whether two parts place a dataset in the same way, each at its own position.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Block(mine), Self::Block(theirs)) => mine.len() == theirs.len(),
+            (Self::Rows { axis }, Self::Rows { axis: theirs }) => axis == theirs,
+            (Self::ById { ids, winner }, Self::ById { ids: their_ids, winner: theirs }) => {
+                ids == their_ids && winner == theirs
+            }
+            _ => false,
+        }
+    }
+
+    /// The fewest axes that a dataset needs to be placed so.
+    pub fn axes(&self) -> usize {
+        match self {
+            Self::Block(spans) => spans.len(),
+            Self::Rows { .. } | Self::ById { .. } => 1,
+        }
+    }
+}
+
+impl fmt::Display for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Block(spans) => write!(f, "a block with {} offsets", spans.len()),
+            Self::Rows { axis } => write!(f, "rows along axis {axis}"),
+            Self::ById { ids, winner: None } => write!(f, "by the ids in {ids}"),
+            Self::ById { ids, winner: Some(Winner::Owner(marks) | Winner::GhostFlag(marks)) } => {
+                write!(f, "by the ids in {ids} with {marks}")
+            }
+        }
+    }
+}
+
+/// The placements that the part has the numbers for, each with its depth and whether the user named its source.
+pub fn offers(rule: &Rule, at: Site) -> impl Iterator<Item = ((usize, bool), Method)> {
+    let ids = match rule.global_ids {
+        Some(_) => Some((0, true)),
+        None => at.inherited(GLOBAL_IDS).map(|(object, _)| (depth(object), false)),
+    };
+    let [block, rows] =
+        [&rule.position, &rule.concat_axis].map(|source| at.depth_of(source).map(|depth| (depth, source.is_required)));
+    let all = [(block, Method::Block), (rows, Method::Rows), (ids, Method::ById)];
+    all.into_iter().filter_map(|(nearness, method)| Some((nearness?, method)))
+}
+
+impl Mark {
+    /// `None` if nothing places the dataset.
+    pub fn read(rule: &Rule, at: Lookup, path: &str) -> Result<Option<Self>> {
+        let method = match (rule.method, offers(rule, *at).max_set_by_key(|offer| offer.0).as_slice()) {
+            (Some(method), _) | (None, &[(_, method)]) => method,
+            (None, []) => return Ok(None),
+            (None, _) => {
+                let fault = at.part.fault(format_args!("{path} is placed in two ways by attributes of one object"));
+                return Err(
+                    fault.hint("keep one of global_offset, concat_axis and global_ids, or choose with --layout")
+                );
+            }
+        };
+        match method {
+            Method::Rows => rows(rule, at, path).map(Some),
+            Method::ById => by_id(rule, at, path).map(Some),
+            _ => block(rule, at, path).map(Some),
+        }
+    }
+}
+
+fn rows(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
+    let Some(Numbers { values, depth, .. }) = at.numbers(&rule.concat_axis)? else {
+        return Ok(Mark { claim: Claim::Rows { axis: 0 }, depth: 0 });
+    };
+    match *values {
+        [axis @ 0..32] => Ok(Mark { claim: Claim::Rows { axis: axis as usize }, depth }),
+        _ => Err(at.part.fault(format_args!("the concat_axis of {path} is {values:?}, not one axis counted from 0"))),
+    }
+}
+
+fn by_id(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
+    let (ids, depth) = match &rule.global_ids {
+        Some(ids) => (Some(at.resolve(ids)), 0),
+        None => (at.named_dataset(GLOBAL_IDS)?, at.inherited(GLOBAL_IDS).map_or(0, |(object, _)| depth(object))),
+    };
+    let ids = ids.ok_or_else(|| at.part.fault(format_args!("{path} is placed by id, but has no {GLOBAL_IDS}")))?;
+    let named = |at: Site| match (at.named_dataset(OWNER_RANKS)?, at.named_dataset(GHOST_FLAGS)?) {
+        (Some(_), Some(_)) => Err(at.part.fault(format_args!("{path} has both {OWNER_RANKS} and {GHOST_FLAGS}"))),
+        (owners, flags) => Ok(owners.map(Winner::Owner).or(flags.map(Winner::GhostFlag))),
+    };
+    let winner = match &rule.winner {
+        Some(Winner::Owner(owners)) => Some(Winner::Owner(at.resolve(owners))),
+        Some(Winner::GhostFlag(flags)) => Some(Winner::GhostFlag(at.resolve(flags))),
+        None => named(*at)?.or(named(Site { object: &ids, ..*at })?),
+    };
+    Ok(Mark { claim: Claim::ById { ids, winner }, depth })
+}
+
+fn block(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
+    let position = at.numbers(&rule.position)?.ok_or_else(|| {
+        at.part.fault(format_args!("{path} is placed as a block, but has neither global_offset nor grid_coords"))
+    })?;
+    let count = position.values.len();
+    let misfit = |key: &str, values: &dyn fmt::Debug| {
+        let position = &position.values;
+        at.part.fault(format_args!(
+            "{path} has the position {position:?}, and {key} {values:?} does not fit its {count} axes"
+        ))
+    };
+    let one_an_axis = |key: &str, numbers: Option<Numbers>| match numbers {
+        Some(numbers) if numbers.values.len() != count => Err(misfit(key, &numbers.values)),
+        numbers => Ok(numbers.map(|numbers| numbers.values)),
+    };
+    // A shape of another length, from further up than the offset, is that of another grid.
+    let is_ours = |shape: &Numbers| shape.values.len() == count || shape.depth >= position.depth;
+    let total = one_an_axis("global_shape", at.numbers(&rule.global_shape)?.filter(is_ours))?;
+    let local = one_an_axis("local_shape", at.numbers(&rule.local_shape)?)?;
+    let ghosts: Option<SmallVec<[[i64; 2]; 3]>> = match at.numbers(&rule.ghost)? {
+        None => None,
+        Some(Numbers { values, columns, depth }) => Some(match columns {
+            None if values.len() == 1 => smallvec::smallvec![[values[0]; 2]; count],
+            None if values.len() == count => values.iter().map(|&layers| [layers; 2]).collect(),
+            None | Some(2)
+                if values.len() == 2 * count
+                    && (columns.is_some() || rule.ghost.is_required || depth >= position.depth) =>
+            {
+                values.as_chunks().0.into()
+            }
+            _ => return Err(misfit("ghost", &values).hint("ghost is one number, one an axis, or a pair an axis")),
+        }),
+    };
+    if !rule.axes.is_empty() && rule.axes.len() != count {
+        return Err(misfit("the list of axes", &rule.axes));
+    }
+    if let SharedPlane::ByAxis(flags) = &rule.shared_plane
+        && flags.len() != count
+    {
+        return Err(misfit("shared_plane", flags));
+    }
+    let span = |nth: usize| {
+        let listed = if rule.axis_order == AxisOrder::Fortran { count - 1 - nth } else { nth };
+        Span {
+            axis: rule.axes.get(nth).copied().unwrap_or(nth),
+            position: position.values[listed].saturating_sub(rule.index_base.into()),
+            ghosts: ghosts.as_ref().map(|ghosts| ghosts[listed]),
+            local: local.as_ref().map(|local| local[listed]),
+            total: total.as_ref().map(|total| total[listed]),
+            is_nodal: match &rule.shared_plane {
+                SharedPlane::All(is_nodal) => *is_nodal,
+                SharedPlane::ByAxis(flags) => flags[listed],
+            },
+        }
+    };
+    Ok(Mark { claim: Claim::Block((0..count).map(span).collect()), depth: position.depth })
+}

@@ -1,0 +1,134 @@
+//! The convention for a code that has none yet: it carries out a [`Layout`].
+
+mod blocks;
+mod lookup;
+mod marks;
+mod placer;
+mod tidy;
+
+use itertools::Itertools;
+use lookup::{Lookup, ReadBefore, Site};
+use placer::Placer;
+
+use super::layout::{Layout, Method};
+use super::{Blocks, Convention, Identity, Overlap, Placement, ReadDataset, Recipe, Selector, Set, Winner};
+use crate::error::Result;
+use crate::model::{IndexMap, Part, Region, path};
+use crate::options::Options;
+
+pub const NAME: &str = "generic";
+
+pub struct Generic {
+    layout: Layout,
+    selector: Selector,
+}
+
+impl Generic {
+    pub fn new(options: &Options) -> Result<Self> {
+        Ok(Self { layout: Layout::new(options)?, selector: Selector::new(options)? })
+    }
+
+    /// The step that all parts must state, or else what the first calls its step or time.
+    fn step(&self, set: &Set, read_before: &[ReadBefore]) -> Result<Option<String>> {
+        let first = &set.parts[0];
+        if self.layout.step.terms.is_empty() {
+            return Ok(["step", "time"].iter().find_map(|name| first.attribute("/", name)).map(ToString::to_string));
+        }
+        let step = |(part, known)| Lookup::at_root(part, set.read, known).spelled(&self.layout.step);
+        let steps: Vec<String> = set.parts.iter().zip(read_before).map(step).try_collect()?;
+        // The middle one in sorted order is the majority's, if there is one.
+        let usual = (0..steps.len()).sorted_by_key(|&index| &steps[index]).nth((steps.len() - 1) / 2).unwrap_or(0);
+        match steps.iter().position(|step| *step != steps[usual]) {
+            Some(odd) => Err(set.parts[odd].conflict("the step", &steps[odd], &set.parts[usual], &steps[usual])),
+            None => Ok(steps.into_iter().next()),
+        }
+    }
+
+    /// Ids, and the marks of their owners, are sorted with the rows that they place.
+    fn sort_ids_too(&self, placements: &mut IndexMap<&str, Result<Placement>>) {
+        let by_id = placements.values().filter_map(|placement| match placement {
+            Ok(Placement::ById { ids, winner }) => Some((ids.clone(), winner.clone())),
+            _ => None,
+        });
+        for (ids, winner) in by_id.unique().collect_vec() {
+            let marks = winner.as_ref().map(|(Winner::Owner(marks) | Winner::GhostFlag(marks))| marks);
+            for path in marks.into_iter().chain([&ids]) {
+                let method = self.layout.rules[self.layout.rule_for(path)].method;
+                if let Some(placement) = placements.get_mut(path.as_str())
+                    && !matches!(method, Some(Method::Drop | Method::PerRank))
+                {
+                    *placement = Ok(Placement::ById { ids: ids.clone(), winner: winner.clone() });
+                }
+            }
+        }
+    }
+}
+
+impl Convention for Generic {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn recognises(&self, part: &Part) -> bool {
+        part.entries().any(|(path, object)| {
+            let rule = &self.layout.rules[self.layout.rule_for(path)];
+            let at = Site { part, object: path, group: path::parent(path).unwrap_or("/") };
+            let is_chosen = || rule.method.is_some() || self.selector.placement(path).is_some();
+            marks::offers(rule, at).next().is_some() || object.dataset().is_some() && is_chosen()
+        })
+    }
+
+    fn identify(&self, part: &Part, read: ReadDataset) -> Result<Identity> {
+        let known = ReadBefore::default();
+        let at = Lookup::at_root(part, read, &known);
+        let rank = at.numbers(&self.layout.rank)?.map(|rank| match *rank.values {
+            [rank] => Ok(rank),
+            _ => Err(part.fault(format_args!("its rank is {:?}, not one number", rank.values))),
+        });
+        // The lengths of a process grid give the count as well.
+        let count = at.numbers(&self.layout.nranks)?.map(|count| count.values.into_iter().fold(1, i64::saturating_mul));
+        Ok(Identity { rank: rank.transpose()?, count })
+    }
+
+    fn describe(&self, set: &Set) -> Result<Recipe> {
+        let read_before = vec![ReadBefore::default(); set.parts.len()];
+        let mut recipe = Recipe { step: self.step(set, &read_before)?, ..Recipe::default() };
+        tidy::settle_sources(set, &self.layout, &mut recipe);
+        tidy::edit_attributes(set, &self.layout, &mut recipe);
+        tidy::drop_groups(set, &self.layout, &mut recipe);
+
+        let mut placer = Placer::new(set, &self.layout, &read_before);
+        let unsettled = set.datasets().filter(|path| !recipe.placements.contains_key(*path));
+        let mut placements: IndexMap<_, _> = unsettled.map(|path| (path, placer.place(path))).collect();
+        self.sort_ids_too(&mut placements);
+        let grids = placements.iter().filter_map(|(path, placement)| match placement {
+            Ok(Placement::Blocks(blocks)) if !blocks.pieces.is_empty() && blocks.overlap != Overlap::Sum => {
+                Some((*path, blocks))
+            }
+            _ => None,
+        });
+        let grids = grids.unique_by(|(_, blocks)| blocks.pieces.as_ptr()).collect_vec();
+        recipe.advice = advice(&grids);
+        // Beside datasets that fill the grid, one that is empty everywhere is just empty.
+        if !grids.is_empty() {
+            placements.extend(placer.hollow.iter().map(|path| (*path, Ok(Placement::Replicated))));
+        }
+        for (path, placement) in placements {
+            recipe.place(path, placement?);
+        }
+        Ok(recipe)
+    }
+}
+
+/// What else may be behind a hole, if not a lost part.
+fn advice(grids: &[(&str, &Blocks)]) -> Option<String> {
+    let is_short = |blocks: &Blocks| {
+        let cells = blocks.pieces.iter().map(|piece| piece.region.cells()).fold(0, u64::saturating_add);
+        cells < Region::whole(&blocks.shape).cells()
+    };
+    let (path, short) = grids.iter().find(|(_, blocks)| is_short(blocks))?;
+    if short.pieces.iter().map(|piece| piece.region.start.iter().max()).min() == Some(Some(&1)) {
+        return Some("the offsets start at 1; if the code counts from 1, say so with --index-base 1".into());
+    }
+    grids.iter().any(|(_, blocks)| !is_short(blocks)).then(|| placer::unlike_its_group(path))
+}

@@ -1,0 +1,161 @@
+//! Gives each dataset of a set its placement, reading the marks that many datasets inherit only once.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::blocks::{self, Holder};
+use super::lookup::{Lookup, ReadBefore, Site, depth};
+use super::marks::{Claim, Mark};
+use crate::convention::layout::{GHOST_FLAGS, GLOBAL_IDS, Layout, Method, OWNER_RANKS, Place, Rule};
+use crate::convention::{Axes, Overlap, Placement, Set};
+use crate::error::Result;
+use crate::model::{HashMap, HashSet, path};
+
+pub struct Placer<'a> {
+    set: &'a Set<'a>,
+    layout: &'a Layout,
+    read_before: &'a [ReadBefore],
+    /// The objects that bear an inheritable attribute in any part.
+    marked: HashSet<&'a str>,
+    /// The latest scope of each rule. Datasets come group by group, so one is enough.
+    scopes: HashMap<usize, Scope<'a>>,
+    /// The datasets that inherit a position but have no cell in any part.
+    pub hollow: Vec<&'a str>,
+}
+
+/// Datasets that inherit the same marks.
+struct Scope<'a> {
+    /// The nearest marked object, and the group that relative paths start at.
+    key: (&'a str, &'a str),
+    /// By the part's index.
+    marks: Vec<OnceCell<Result<Option<Mark>>>>,
+    /// The last dataset that had cells. The next is mostly cut alike.
+    last: Option<(&'a str, Placement)>,
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(set: &'a Set<'a>, layout: &'a Layout, read_before: &'a [ReadBefore]) -> Self {
+        let inherited = layout.rules.iter().flat_map(Rule::places).filter_map(|place| match place {
+            Place::Inherited(name) => Some(name.as_str()),
+            _ => None,
+        });
+        let names: HashSet<&str> = inherited.chain([GLOBAL_IDS, OWNER_RANKS, GHOST_FLAGS]).collect();
+        let (first, mut marked) = (&set.parts[0], HashSet::default());
+        for (index, part) in set.parts.iter().enumerate() {
+            let is_like_first = index > 0 && Arc::ptr_eq(&part.paths, &first.paths);
+            for (at, (path, object)) in part.entries().enumerate() {
+                let is_seen = is_like_first && Arc::ptr_eq(&object.attributes, &first.objects[at].attributes);
+                if !is_seen && object.attributes.iter().any(|attribute| names.contains(attribute.name.as_str())) {
+                    marked.insert(path);
+                }
+            }
+        }
+        Self { set, layout, read_before, marked, scopes: HashMap::default(), hollow: Vec::new() }
+    }
+
+    pub fn place(&mut self, path: &'a str) -> Result<Placement> {
+        let (set, index) = (self.set, self.layout.rule_for(path));
+        let rule = &self.layout.rules[index];
+        match rule.method {
+            Some(Method::Replicated) => return Ok(Placement::Replicated),
+            Some(Method::PerRank) => return Ok(Placement::PerRank),
+            Some(Method::Drop) => return Ok(Placement::Drop),
+            Some(Method::Sum) if rule.position.terms.is_empty() => {
+                return set.blocks(path, Overlap::Sum, |_, _, _| Ok(Some(Axes::new()))).map(Placement::Blocks);
+            }
+            _ => {}
+        }
+        let object = path::ancestors(path).find(|object| self.marked.contains(object)).unwrap_or("/");
+        let key = (object, path::parent(path).filter(|_| has_relative_paths(rule)).unwrap_or("/"));
+        let mut scope = self.scopes.remove(&index).filter(|scope| scope.key == key).unwrap_or_else(|| Scope {
+            key,
+            marks: set.parts.iter().map(|_| OnceCell::new()).collect(),
+            last: None,
+        });
+        let placement = match &scope.last {
+            Some((last, placement)) if self.is_cut_alike(last, path) => Ok(placement.clone()),
+            _ => self.by_marks(path, rule, &scope),
+        };
+        if set.holders(path).any(|(_, _, dataset)| !dataset.is_empty()) {
+            scope.last = placement.as_ref().ok().map(|placement| (path, placement.clone()));
+        }
+        self.scopes.insert(index, scope);
+        placement
+    }
+
+    fn is_cut_alike(&self, a: &str, b: &str) -> bool {
+        self.set.parts.chunk_by(|a, b| Arc::ptr_eq(&a.paths, &b.paths)).all(|parts| {
+            let [a, b] = [a, b].map(|path| parts[0].paths.get_index_of(path));
+            parts.iter().all(|part| {
+                let form =
+                    |at: Option<usize>| part.objects[at?].dataset().map(|dataset| (&dataset.shape, dataset.null));
+                form(a) == form(b)
+            })
+        })
+    }
+
+    fn by_marks(&mut self, path: &'a str, rule: &Rule, scope: &Scope) -> Result<Placement> {
+        let (set, (object, group)) = (self.set, scope.key);
+        let has_cells = set.holders(path).any(|(_, _, dataset)| !dataset.is_empty());
+        let (mut marked, mut bare) = (Vec::new(), None);
+        for (index, part, dataset) in set.holders(path) {
+            let at =
+                Lookup { site: Site { part, object, group }, read: set.read, read_before: &self.read_before[index] };
+            match scope.marks[index].get_or_init(|| Mark::read(rule, at, path)) {
+                Ok(Some(mark)) => marked.push((index, dataset, mark)),
+                // A rank with nothing to place need not say where.
+                _ if dataset.is_empty() => {}
+                Ok(None) => bare = bare.or(Some(part)),
+                Err(error) => return Err(error.clone()),
+            }
+        }
+        let model =
+            marked.iter().min_by_key(|(_, dataset, _)| (dataset.is_empty(), std::cmp::Reverse(dataset.shape.len())));
+        let Some(&(first, dataset, mark)) = model else { return Ok(Placement::Replicated) };
+        let is_inherited = mark.depth < depth(path);
+        if is_inherited && dataset.shape.len() < mark.claim.axes() && rule.method != Some(Method::Sum) {
+            return Ok(Placement::Replicated);
+        }
+        let what = format_args!("the placement of {path}");
+        if let Some(part) = bare {
+            return Err(part.conflict(what, "not stated", &set.parts[first], &mark.claim));
+        }
+        marked.retain(|(_, dataset, other)| !dataset.is_empty() || other.claim.agrees_with(&mark.claim));
+        if let Some((index, _, other)) = marked.iter().find(|(_, _, other)| !other.claim.agrees_with(&mark.claim)) {
+            return Err(set.parts[*index].conflict(what, &other.claim, &set.parts[first], &mark.claim));
+        }
+        match &mark.claim {
+            &Claim::Rows { axis } => Ok(Placement::Rows { axis }),
+            Claim::ById { ids, .. } if set.holders(ids).next().is_none() && has_cells => {
+                Err(set.parts[first].fault(format_args!("{path} is placed by the ids in {ids}, which is missing")))
+            }
+            Claim::ById { ids, winner } => Ok(Placement::ById { ids: ids.clone(), winner: winner.clone() }),
+            Claim::Block(spans) => {
+                if is_inherited && !has_cells && spans.iter().any(|span| dataset.shape.get(span.axis) == Some(&0)) {
+                    self.hollow.push(path);
+                }
+                let holders = marked.iter().filter_map(|&(index, dataset, mark)| match &mark.claim {
+                    Claim::Block(spans) => Some(Holder { index, dataset, spans }),
+                    _ => None,
+                });
+                let placed = blocks::place(set, path, rule, &holders.collect_vec()).map(Placement::Blocks);
+                placed.map_err(|error| if is_inherited { error.hint(unlike_its_group(path)) } else { error })
+            }
+        }
+    }
+}
+
+/// Advice for a dataset that may not be meant to inherit a position.
+pub fn unlike_its_group(path: &str) -> String {
+    format!("if {path} is not a block of the grid, --replicated, --concat or --per-rank says what it is")
+}
+
+fn has_relative_paths(rule: &Rule) -> bool {
+    let is_relative = |place: &Place| match place {
+        Place::Inherited(_) => false,
+        Place::Attribute { object: path, .. } | Place::Dataset(path) => !path.starts_with('/'),
+    };
+    rule.global_ids.is_some() || rule.winner.is_some() || rule.places().any(is_relative)
+}

@@ -1,0 +1,177 @@
+//! The layout file. Users keep these beside their data, so a key never changes its meaning within a version.
+
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+
+use itertools::Itertools;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, Error as _};
+use toml::{Spanned, Value};
+
+use super::Source;
+use crate::error::{Error, Result};
+use crate::model::path::Globs;
+use crate::options::AxisOrder;
+
+const VERSION: i64 = 1;
+const LARGEST_FILE: u64 = 1 << 20;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    version: i64,
+    pub rank: Option<Source>,
+    pub nranks: Option<Source>,
+    pub step: Source,
+    #[serde(deserialize_with = "globs")]
+    pub drop_attributes: Globs,
+    #[serde(deserialize_with = "globs")]
+    pub per_rank_attributes: Globs,
+    pub defaults: Option<Spanned<Keys>>,
+    pub datasets: Vec<Spanned<Keys>>,
+}
+
+/// The keys of `[defaults]` and of each `[[datasets]]`.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of keys")]
+pub struct Keys {
+    #[serde(rename = "match", deserialize_with = "globs")]
+    pub globs: Globs,
+    pub placement: Option<Method>,
+    pub global_offset: Option<Source>,
+    pub grid_coords: Option<Source>,
+    pub global_shape: Option<Source>,
+    pub local_shape: Option<Source>,
+    pub ghost: Option<Source>,
+    pub offset_includes_ghost: Option<bool>,
+    pub shared_plane: Option<SharedPlane>,
+    pub index_base: Option<u8>,
+    pub axis_order: Option<AxisOrder>,
+    pub axes: Option<Vec<usize>>,
+    pub concat_axis: Option<Source>,
+    pub global_ids: Option<String>,
+    pub owner_ranks: Option<String>,
+    pub ghost_flags: Option<String>,
+}
+
+/// The kind of placement that a rule asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    Block,
+    Rows,
+    ById,
+    Sum,
+    Replicated,
+    PerRank,
+    Drop,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, expecting = "expected true, false, or a list with one of them for each axis")]
+pub enum SharedPlane {
+    All(bool),
+    ByAxis(Vec<bool>),
+}
+
+impl File {
+    pub fn read(path: &Path) -> Result<Self> {
+        let unreadable = |cause: &dyn fmt::Display| {
+            Error::usage(format_args!("cannot read the layout {}: {cause}", path.display())).about(path)
+        };
+        let mut bytes = Vec::new();
+        let opened = std::fs::File::open(path);
+        opened
+            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+            .map_err(|cause| unreadable(&cause))?;
+        if bytes.len() as u64 > LARGEST_FILE {
+            return Err(unreadable(&"it is larger than 1 MiB"));
+        }
+        Self::parse(&bytes).map_err(|(at, cause)| {
+            let line = 1 + bytes.iter().take(at).filter(|&&byte| byte == b'\n').count();
+            Error::usage(format_args!("{}, line {line}: {cause:.500}", path.display())).about(path)
+        })
+    }
+
+    /// A fault comes with its position in bytes.
+    fn parse(bytes: &[u8]) -> Result<Self, (usize, String)> {
+        #[derive(Deserialize)]
+        struct Head {
+            version: Option<Spanned<i64>>,
+        }
+
+        let text = str::from_utf8(bytes).map_err(|cause| {
+            (cause.valid_up_to(), "this is not UTF-8 text, as TOML must be; save it as UTF-8".into())
+        })?;
+        // The version comes first: a later one may have keys that this one lacks.
+        if let Some(version) = from_toml::<Head>(text)?.version.filter(|version| *version.get_ref() != VERSION) {
+            let fault = format!("the layout has version {version}, but this h5stitch reads version {VERSION}");
+            return Err((version.span().start, fault));
+        }
+        let file: Self = from_toml(text)?;
+        if file.version != VERSION {
+            return Err((0, format!("a layout begins with `version = {VERSION}`")));
+        }
+        let tables =
+            file.defaults.iter().map(|keys| (keys, false)).chain(file.datasets.iter().map(|keys| (keys, true)));
+        for (keys, is_rule) in tables {
+            keys.get_ref().check(is_rule).map_err(|fault| (keys.span().start, fault))?;
+        }
+        Ok(file)
+    }
+}
+
+impl Keys {
+    pub fn check(&self, is_rule: bool) -> Result<(), String> {
+        macro_rules! first_given {
+            ($($key:ident),*) => { None$(.or(self.$key.as_ref().map(|_| stringify!($key))))* };
+        }
+        let position = first_given!(global_offset, grid_coords);
+        let of_blocks = position
+            .or(first_given!(global_shape, local_shape, ghost, offset_includes_ghost, shared_plane))
+            .or(first_given!(index_base, axis_order, axes));
+        let (of_rows, of_ids) = (first_given!(concat_axis), first_given!(global_ids, owner_ranks, ghost_flags));
+        let idle = match self.placement {
+            None => None,
+            Some(Method::Block) => of_rows.or(of_ids),
+            Some(Method::Sum) if position.is_some() => of_rows.or(of_ids),
+            Some(Method::Rows) => of_blocks.or(of_ids),
+            Some(Method::ById) => of_blocks.or(of_rows),
+            Some(_) => of_blocks.or(of_rows).or(of_ids),
+        };
+        let fault = if is_rule && (self.globs.is_empty() || self.placement.is_none()) {
+            "each [[datasets]] needs `match` and `placement`"
+        } else if !is_rule && (!self.globs.is_empty() || self.placement.is_some()) {
+            "`match` and `placement` belong in [[datasets]], not in [defaults]"
+        } else if let Some(key) = idle {
+            return Err(format!("`{key}` has no meaning with the placement of this [[datasets]]"));
+        } else if self.global_offset.is_some() && self.grid_coords.is_some() {
+            "`global_offset` and `grid_coords` both give the position; keep one"
+        } else if self.owner_ranks.is_some() && self.ghost_flags.is_some() {
+            "`owner_ranks` and `ghost_flags` both say which copy counts; keep one"
+        } else if self.index_base.is_some_and(|base| base > 1) {
+            "`index_base` is 0 or 1"
+        } else if self.axes.as_ref().is_some_and(|axes| axes.is_empty() || !axes.iter().all_unique()) {
+            "the list of axes must name at least one, and none twice"
+        } else {
+            return Ok(());
+        };
+        Err(fault.into())
+    }
+}
+
+fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, (usize, String)> {
+    toml::from_str(text).map_err(|error| {
+        (error.span().map_or(0, |span| span.start), error.message().replacen("unknown field", "unknown key", 1))
+    })
+}
+
+/// One glob, or a list of them.
+fn globs<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Globs, D::Error> {
+    let value = Value::deserialize(from)?;
+    let list = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
+    let texts: Option<Vec<&str>> = list.iter().map(Value::as_str).collect();
+    Globs::new(&texts.ok_or_else(|| D::Error::custom("expected a glob in quotes, or a list of them"))?)
+        .map_err(D::Error::custom)
+}

@@ -1,0 +1,158 @@
+//! Where a code stores its placement: the generic attributes, as a layout file and then the flags change them.
+
+mod file;
+mod source;
+
+use file::{File, Keys};
+pub use file::{Method, SharedPlane};
+use itertools::Itertools;
+pub use source::{Place, Source, Term};
+
+use super::Winner;
+use crate::error::{Error, Result};
+use crate::model::path::Globs;
+use crate::options::{AxisOrder, Options};
+
+pub const GHOST: &str = "ghost";
+/// The attributes that name a dataset, where the others hold numbers.
+pub const GLOBAL_IDS: &str = "global_ids";
+pub const OWNER_RANKS: &str = "owner_ranks";
+pub const GHOST_FLAGS: &str = "ghost_flags";
+
+pub struct Layout {
+    pub rank: Source,
+    pub nranks: Source,
+    pub step: Source,
+    pub drop_attributes: Globs,
+    pub per_rank_attributes: Globs,
+    /// The first that matches applies. The last is for all other datasets.
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone)]
+pub struct Rule {
+    globs: Globs,
+    /// Without one, the marks nearest to the dataset decide.
+    pub method: Option<Method>,
+    pub position: Source,
+    /// The position counts ranks of a process grid, not cells.
+    pub is_on_grid: bool,
+    pub global_shape: Source,
+    pub local_shape: Source,
+    pub ghost: Source,
+    pub offset_includes_ghost: bool,
+    pub shared_plane: SharedPlane,
+    pub index_base: u8,
+    pub axis_order: AxisOrder,
+    /// Empty for the leading ones.
+    pub axes: Vec<usize>,
+    pub concat_axis: Source,
+    /// Without these, the attributes name the datasets.
+    pub global_ids: Option<String>,
+    pub winner: Option<Winner>,
+}
+
+impl Layout {
+    pub fn new(options: &Options) -> Result<Self> {
+        let file = options.layout.as_deref().map(File::read).transpose()?.unwrap_or_default();
+        let defaults = file.defaults.map(toml::Spanned::into_inner).unwrap_or_default();
+        let others = Rule::generic().with(defaults).with(flags(options)?);
+        let mut rules = file.datasets.into_iter().map(|keys| others.clone().with(keys.into_inner())).collect_vec();
+        rules.push(others);
+        Ok(Self {
+            rank: file.rank.unwrap_or_else(|| Source::by_default("rank")),
+            nranks: file.nranks.unwrap_or_else(|| Source::by_default("nranks")),
+            step: file.step,
+            drop_attributes: file.drop_attributes,
+            per_rank_attributes: file.per_rank_attributes,
+            rules,
+        })
+    }
+
+    /// The index of the rule for an object.
+    pub fn rule_for(&self, path: &str) -> usize {
+        self.rules.iter().position(|rule| rule.globs.cover(path)).unwrap_or(self.rules.len() - 1)
+    }
+}
+
+impl Rule {
+    fn generic() -> Self {
+        Self {
+            globs: Globs::default(),
+            method: None,
+            position: Source::by_default("global_offset"),
+            is_on_grid: false,
+            global_shape: Source::by_default("global_shape"),
+            local_shape: Source::default(),
+            ghost: Source::by_default(GHOST),
+            offset_includes_ghost: false,
+            shared_plane: SharedPlane::All(false),
+            index_base: 0,
+            axis_order: AxisOrder::C,
+            axes: Vec::new(),
+            concat_axis: Source::by_default("concat_axis"),
+            global_ids: None,
+            winner: None,
+        }
+    }
+
+    fn with(mut self, keys: Keys) -> Self {
+        macro_rules! replace {
+            ($($key:ident),*) => { $(self.$key = keys.$key.unwrap_or(self.$key);)* };
+        }
+        replace!(global_shape, local_shape, ghost, offset_includes_ghost, shared_plane);
+        replace!(index_base, axis_order, axes, concat_axis);
+        (self.globs, self.method) = (keys.globs, keys.placement);
+        (self.position, self.is_on_grid) = match (keys.global_offset, keys.grid_coords) {
+            (Some(offset), _) => (offset, false),
+            (_, Some(coords)) => (coords, true),
+            // The terms of a sum are whole, unless its own rule says where they lie.
+            _ if self.method == Some(Method::Sum) => (Source::default(), false),
+            _ => (self.position, self.is_on_grid),
+        };
+        self.global_ids = keys.global_ids.or(self.global_ids);
+        self.winner = keys.owner_ranks.map(Winner::Owner).or(keys.ghost_flags.map(Winner::GhostFlag)).or(self.winner);
+        self
+    }
+
+    /// The sources that say nothing true of the merged file.
+    pub fn spent_sources(&self) -> [&Source; 4] {
+        [&self.position, &self.local_shape, &self.ghost, &self.concat_axis]
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = &Place> {
+        self.spent_sources().into_iter().chain([&self.global_shape]).flat_map(Source::places).map(|(place, _)| place)
+    }
+}
+
+/// The first of the given flags that only the generic convention heeds.
+pub fn own_flag(options: &Options) -> Option<&'static str> {
+    let given = [
+        ("--layout", options.layout.is_some()),
+        ("--offset-attr", options.offset_attr.is_some()),
+        ("--shape-attr", options.shape_attr.is_some()),
+        ("--ghost", !options.ghost.is_empty()),
+        ("--axes", !options.axes.is_empty()),
+        ("--axis-order", options.axis_order.is_some()),
+    ];
+    given.into_iter().find(|flag| flag.1).map(|flag| flag.0)
+}
+
+fn flags(options: &Options) -> Result<Keys> {
+    let source = |flag: &str, text: &Option<String>| {
+        let terms = text.as_ref().map(|text| text.split(',').map(str::parse).try_collect()).transpose();
+        terms.map(|terms| terms.map(Source::of)).map_err(|fault| Error::usage(format_args!("{flag}: {fault}")))
+    };
+    let layers = options.ghost.iter().map(|&layers| Term::Number(layers.try_into().unwrap_or(i64::MAX)));
+    let keys = Keys {
+        global_offset: source("--offset-attr", &options.offset_attr)?,
+        global_shape: source("--shape-attr", &options.shape_attr)?,
+        ghost: (!options.ghost.is_empty()).then(|| Source::of(layers.collect())),
+        index_base: options.index_base,
+        axis_order: options.axis_order,
+        axes: (!options.axes.is_empty()).then(|| options.axes.clone()),
+        ..Keys::default()
+    };
+    keys.check(false).map_err(Error::usage)?;
+    Ok(keys)
+}

@@ -1,0 +1,114 @@
+//! Where a number of the placement comes from, as flags and layout files spell it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use itertools::Itertools;
+use serde::Deserialize;
+use toml::Value;
+
+/// A list of numbers: those of its terms, end to end. Without terms, it says that the parts store no such thing.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Source {
+    pub terms: Vec<Term>,
+    /// Written as `[[low, high], ...]`.
+    pub is_pairs: bool,
+    /// The user asked for it, so a part that lacks it is at fault.
+    pub is_required: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Term {
+    Number(i64),
+    /// All numbers that a place holds, or the one at this index.
+    Stored(Place, Option<usize>),
+}
+
+/// A path that is not absolute starts at the group of the dataset that is being placed.
+#[derive(Clone, Debug)]
+pub enum Place {
+    /// An attribute of the dataset, or else of the nearest group above it.
+    Inherited(String),
+    Attribute {
+        object: String,
+        name: String,
+    },
+    Dataset(String),
+}
+
+impl Source {
+    /// An attribute of the generic convention.
+    pub fn by_default(name: &str) -> Self {
+        Self { terms: vec![Term::Stored(Place::Inherited(name.to_owned()), None)], ..Self::default() }
+    }
+
+    pub fn of(terms: Vec<Term>) -> Self {
+        Self { terms, is_pairs: false, is_required: true }
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = (&Place, Option<usize>)> {
+        self.terms.iter().filter_map(|term| match term {
+            Term::Stored(place, element) => Some((place, *element)),
+            Term::Number(_) => None,
+        })
+    }
+}
+
+impl TryFrom<Value> for Source {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let term = |value: &Value| match value {
+            Value::Integer(number) => Ok(Term::Number(*number)),
+            Value::String(text) => text.parse(),
+            other => Err(format!(
+                "found {}, expected a whole number, \"attribute\", \"/object@attribute\", \"/dataset\", a list of these, or false",
+                other.type_str()
+            )),
+        };
+        let list = match &value {
+            Value::Boolean(false) => return Ok(Self::default()),
+            Value::Array(list) if list.is_empty() => return Err("the list is empty".into()),
+            Value::Array(list) => list.as_slice(),
+            one => std::slice::from_ref(one),
+        };
+        let pairs: Option<Vec<_>> = list.iter().map(|item| item.as_array().filter(|pair| pair.len() == 2)).collect();
+        Ok(match pairs {
+            Some(pairs) => Self { is_pairs: true, ..Self::of(pairs.into_iter().flatten().map(term).try_collect()?) },
+            None => Self::of(list.iter().map(term).try_collect()?),
+        })
+    }
+}
+
+impl FromStr for Term {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (place, element) = match text.strip_suffix(']').and_then(|rest| rest.rsplit_once('[')) {
+            Some((place, index)) => {
+                (place, Some(index.parse().map_err(|_| format!("the index in '{text}' is not a number from 0"))?))
+            }
+            None => (text, None),
+        };
+        if place.is_empty() || place.starts_with('@') || place.ends_with('@') {
+            return Err(format!("'{text}' is none of attribute, /object@attribute and /dataset"));
+        }
+        let place = match place.split_once('@') {
+            Some((object, name)) => Place::Attribute { object: object.to_owned(), name: name.to_owned() },
+            None if place.contains('/') => Place::Dataset(place.to_owned()),
+            None => Place::Inherited(place.to_owned()),
+        };
+        Ok(Self::Stored(place, element))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Inherited(name) => write!(f, "the attribute {name}"),
+            Self::Attribute { object, name } => write!(f, "{object}@{name}"),
+            Self::Dataset(path) => write!(f, "the dataset {path}"),
+        }
+    }
+}
