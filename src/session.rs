@@ -111,7 +111,9 @@ impl<'a> Session<'a> {
 fn take_companion(convention: &dyn Convention, parts: &mut Vec<Part>) -> Result<Option<Part>> {
     let Some(path) = parts.iter().find_map(|part| convention.companion(part)) else { return Ok(None) };
     let found = scan::one(&path);
-
+    if !convention.takes_companion(found.as_ref().ok()) {
+        return Ok(None);
+    }
     parts.retain(|part| part.path.file_name() != path.file_name() || !sys::is_same_file(&part.path, &path));
     found.map(Some).map_err(|error| error.hint("it holds attributes and objects that the parts lack"))
 }
