@@ -86,3 +86,19 @@ pub fn any_reference_type() -> Result<Id, Fault> {
         Err("these references need libhdf5 1.12".into())
     }
 }
+
+/// Since 1.14.4, libhdf5 takes a number that leaves half its bits unused for damage. Users of n-bit write those.
+#[cfg(hdf5_1_14_4)]
+pub fn allow_narrow_numbers(access: &Id) -> Result<(), Fault> {
+    const UNUSUAL_NUMBER_OF_UNUSED_BITS: u64 = 1;
+    unsafe extern "C" {
+        fn H5Pset_relax_file_integrity_checks(access: hid_t, checks: u64) -> herr_t;
+    }
+    call!(H5Pset_relax_file_integrity_checks(access.0, UNUSUAL_NUMBER_OF_UNUSED_BITS));
+    Ok(())
+}
+
+#[cfg(not(hdf5_1_14_4))]
+pub fn allow_narrow_numbers(_access: &Id) -> Result<(), Fault> {
+    Ok(())
+}

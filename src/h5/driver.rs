@@ -51,6 +51,7 @@ fn access_list() -> Result<Id, Fault> {
     let driver = DRIVER.get_or_init(|| check(unsafe { H5FDregister(std::ptr::from_ref(&class()).cast()) })).clone()?;
     let access = open!(H5Pcreate(*H5P_CLS_FILE_ACCESS));
     call!(H5Pset_driver(access.0, driver, std::ptr::null()));
+    super::compat::allow_narrow_numbers(&access)?;
     Ok(access)
 }
 

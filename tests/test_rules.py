@@ -1,0 +1,144 @@
+"""What a merge proves before it writes, and what it does with all that differs between parts."""
+
+import os
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+from support import (
+    INCOMPLETE,
+    INCONSISTENT,
+    OUTPUT,
+    assert_same,
+    merge,
+    placed,
+    provenance,
+    read,
+    refused,
+    run,
+    write_blocks,
+    write_parts,
+)
+
+WHOLE = np.arange(12 * 10, dtype="f8").reshape(12, 10)
+
+
+def edit(part, change):
+    with h5py.File(part, "r+") as file:
+        change(file)
+
+
+def test_placement_comes_from_metadata_and_ranks_sort_as_numbers(tmp_path):
+    def write(file, rank):
+        file.create_dataset("rows", data=[rank]).attrs["concat_axis"] = 0
+        placed(file.create_dataset("blocks", data=[rank]), 11 - rank)
+        del file.attrs["rank"]
+
+    merge(sorted(write_parts(tmp_path, 12, write)), tmp_path / "out.h5")
+    assert read(tmp_path / "out.h5", "rows").tolist() == list(range(12))
+    assert read(tmp_path / "out.h5", "blocks").tolist() == list(range(12))[::-1]
+
+
+def test_a_missing_part_is_named_with_its_cells(tmp_path):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [2, 2])
+    parts.pop(2).unlink()
+    message = refused(parts, tmp_path / "out.h5", INCOMPLETE)
+    assert "rank 2 of 4 is missing (cells [6:12, 0:5])" in message and "dump.h5.2" in message
+
+
+@pytest.mark.parametrize(
+    ("damage", "code", "cause"),
+    [
+        (lambda part: os.truncate(part, part.stat().st_size - 1), INCOMPLETE, "cut short"),
+        (lambda part: part.write_text("Segmentation fault\n"), INCOMPLETE, "not an HDF5 file"),
+        (lambda part: shutil.copy(part.with_suffix(".1"), part), INCONSISTENT, "duplicate"),
+        (lambda part: h5py.File(part, "w").close(), INCONSISTENT, "another run"),
+    ],
+)
+def test_a_damaged_or_foreign_part_is_named(tmp_path, damage, code, cause):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [2, 2])
+    damage(parts[2])
+    message = refused(parts, tmp_path / "out.h5", code)
+    assert "dump.h5.2" in message and cause in message
+
+
+def test_the_output_holds_the_union_of_the_objects(tmp_path):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [3])
+    edit(parts[2], lambda file: file.create_group("late").attrs.update(note=5))
+    merge(parts, tmp_path / "out.h5")
+    with h5py.File(tmp_path / "out.h5") as merged:
+        assert merged["late"].attrs["note"] == 5
+
+
+def test_owned_cells_that_overlap_must_be_equal(tmp_path):
+    parts = write_parts(
+        tmp_path, 2, lambda f, rank: placed(f.create_dataset("x", data=WHOLE[5 * rank :][:7]), 5 * rank)
+    )
+    merge(parts, tmp_path / "equal.h5")
+    assert_same(read(tmp_path / "equal.h5", "x"), WHOLE)
+    edit(parts[1], lambda file: file["x"].write_direct(np.array([-1.0]), dest_sel=np.s_[1, 3:4]))
+    message = refused(parts, tmp_path / "out.h5", INCONSISTENT)
+    assert "/x[6, 3] is 63.0" in message and "-1.0" in message and "--ghost" in message
+
+
+def test_differing_text_keeps_the_lowest_rank_and_is_recorded(tmp_path):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [2])
+    for rank, part in enumerate(parts):
+        edit(part, lambda file, rank=rank: file.attrs.update(host=f"node{rank}"))
+    merge(parts, tmp_path / "out.h5")
+    with h5py.File(tmp_path / "out.h5") as merged:
+        assert merged.attrs["host"] == "node0"
+        assert merged.attrs.get_id("h5stitch").dtype.kind == "S"
+    assert "node1" in str(provenance(tmp_path / "out.h5"))
+
+
+@pytest.mark.parametrize("holder", [lambda file: file.attrs, lambda file: file])
+def test_a_differing_number_is_refused_unless_kept_by_rank(tmp_path, holder):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [3])
+    for part, time in zip(parts, [0.5, 0.75, 0.5]):
+        edit(part, lambda file, time=time: holder(file).update(time=time))
+    message = refused(parts, tmp_path / "out.h5", INCONSISTENT)
+    assert all(text in message for text in ["time", "0.5", "0.75", "dump.h5.1", "--per-rank"])
+    merge(parts, tmp_path / "out.h5", "--per-rank", "time")
+    with h5py.File(tmp_path / "out.h5") as merged:
+        assert holder(merged)["time"][()].tolist() == [0.5, 0.75, 0.5]
+
+
+def test_a_number_in_another_width_or_byte_order_is_the_same(tmp_path):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [3])
+    for part, step in zip(parts, [np.int32(7), np.array([7], ">u2"), np.int64(7)]):
+        edit(part, lambda file, step=step: file.attrs.update(step=step))
+    merge(parts, tmp_path / "out.h5")
+    with h5py.File(tmp_path / "out.h5") as merged:
+        assert_same(merged.attrs["step"], np.int32(7))
+
+
+def test_without_a_count_or_a_size_the_report_says_that_a_lost_rank_cannot_show(tmp_path):
+    def write(file, rank):
+        placed(file.create_dataset("x", data=[rank]), rank)
+        del file.attrs["nranks"]
+
+    parts = write_parts(tmp_path, 3, write)
+    assert not merge(parts, tmp_path / "a.h5")["proved_complete"]
+    assert merge(parts, tmp_path / "b.h5", "--expect-parts", 3)["proved_complete"]
+    assert "--expect-parts" in refused(parts, tmp_path / "c.h5", INCOMPLETE, "--delete-inputs")
+
+
+def test_a_part_is_never_the_output(tmp_path):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [2])
+    before = parts[1].read_bytes()
+    assert run("merge", *parts, "-o", parts[1], "--force", code=None).returncode in (OUTPUT, INCOMPLETE)
+    assert parts[1].read_bytes() == before
+
+
+@pytest.mark.parametrize("storage", [{}, {"chunks": (4, 4), "compression": "gzip"}])
+def test_allowed_holes_take_the_fill_value_and_are_recorded(tmp_path, storage):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [2, 2], fillvalue=-9, **storage)
+    del parts[1]
+    missing = merge(parts, tmp_path / "out.h5", "--allow-missing")["missing"]
+    assert missing["cells"] == {"/x": ["[0:6, 5:10]"]}
+    assert provenance(tmp_path / "out.h5")["missing"] == missing
+    expected = WHOLE.copy()
+    expected[:6, 5:] = -9
+    assert_same(read(tmp_path / "out.h5", "x"), expected)

@@ -1,0 +1,142 @@
+"""However a part stores its cells, the output holds them."""
+
+import fcntl
+import os
+
+import h5py
+import numpy as np
+import pytest
+from support import INCOMPLETE, assert_same, merge, placed, read, refused, run, write_blocks, write_parts
+
+WHOLE = np.arange(4 * 6 * 10, dtype="<f4").reshape(24, 10)
+
+
+def piece(rank):
+    return WHOLE[6 * rank :][:6]
+
+
+def compact(file, rank):
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_layout(h5py.h5d.COMPACT)
+    h5py.h5d.create(file.id, b"x", h5py.h5t.IEEE_F32LE, h5py.h5s.create_simple((6, 10)), properties)
+    file["x"][...] = piece(rank)
+    return placed(file["x"], 6 * rank, 0)
+
+
+def external(file, rank):
+    raw = f"{file.filename}.raw"
+    with open(raw, "wb") as stream:
+        stream.write(b"head" + piece(rank).tobytes())
+    return placed(file.create_dataset("x", (6, 10), "<f4", external=[(os.path.basename(raw), 4, 240)]), 6 * rank, 0)
+
+
+def virtual(file, rank):
+    with h5py.File(f"{file.filename}.source", "w") as source:
+        source["data"] = piece(rank)
+    layout = h5py.VirtualLayout((6, 10), "<f4")
+    layout[...] = h5py.VirtualSource(os.path.basename(file.filename) + ".source", "data", (6, 10))
+    return placed(file.create_virtual_dataset("x", layout), 6 * rank, 0)
+
+
+def chunked(file, rank):
+    return placed(file.create_dataset("x", data=piece(rank), chunks=(4, 3), compression="gzip"), 6 * rank, 0)
+
+
+def test_each_part_may_be_stored_in_its_own_way(tmp_path):
+    parts = write_parts(tmp_path, 4, lambda file, rank: [compact, external, virtual, chunked][rank](file, rank))
+    merge(parts, tmp_path / "out.h5")
+    for source in [*tmp_path.glob("dump*")]:
+        source.unlink()
+    assert_same(read(tmp_path / "out.h5", "x"), WHOLE)
+
+
+@pytest.mark.parametrize(("write", "suffix"), [(virtual, "source"), (external, "raw")])
+@pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 100)])
+def test_a_source_that_cannot_be_read_is_an_error_and_not_fill(tmp_path, write, suffix, damage):
+    parts = write_parts(tmp_path, 4, write)
+    damage(f"{parts[2]}.{suffix}")
+    assert f"dump.h5.2.{suffix}" in refused(parts, tmp_path / "out.h5", INCOMPLETE)
+
+
+@pytest.mark.parametrize("length", [None, 3])
+def test_a_virtual_source_that_lacks_its_cells_is_an_error(tmp_path, length):
+    parts = write_parts(tmp_path, 4, virtual)
+    with h5py.File(f"{parts[1]}.source", "w") as source:
+        source["data" if length else "other"] = piece(1)[:length]
+    assert "dump.h5.1.source" in refused(parts, tmp_path / "out.h5", INCOMPLETE)
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize("limits", [(None, 10), (6, None), (None, None)])
+def test_unlimited_axes_stay_unlimited_and_their_chunks_in_place(tmp_path, libver, limits):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [4], libver=libver, chunks=(2, 5), maxshape=limits, compression="gzip")
+    assert merge(parts, tmp_path / "out.h5")["raw_chunks"] == 24
+    with h5py.File(tmp_path / "out.h5") as merged:
+        assert merged["x"].maxshape == tuple(limit and length for limit, length in zip(limits, WHOLE.shape))
+        assert_same(merged["x"][()], WHOLE)
+
+
+def test_a_user_block_is_kept_and_moves_no_address(tmp_path):
+    def write(file, rank):
+        placed(file.create_dataset("plain", data=piece(rank)), 6 * rank, 0)
+        placed(file.create_dataset("unwritten", (6, 10), "<f4", fillvalue=7), 6 * rank, 0)
+        chunked(file, rank)
+
+    parts = write_parts(tmp_path, 4, write, userblock_size=512)
+    for part in parts:
+        with open(part, "r+b") as stream:
+            stream.write(b"#!/bin/viewer\n")
+    merge(parts, tmp_path / "out.h5")
+    assert (tmp_path / "out.h5").read_bytes()[:512] == parts[0].read_bytes()[:512]
+    for name, expected in [("plain", WHOLE), ("x", WHOLE), ("unwritten", np.full_like(WHOLE, 7))]:
+        assert_same(read(tmp_path / "out.h5", name), expected)
+
+
+@pytest.mark.parametrize("storage", [{}, {"chunks": (2, 5)}, {"chunks": (4, 4), "compression": "gzip"}])
+def test_unwritten_cells_read_as_their_own_part_s_fill_value(tmp_path, storage):
+    def write(file, rank):
+        dataset = placed(file.create_dataset("x", (6, 10), "<f4", fillvalue=-1 - rank // 2, **storage), 6 * rank, 0)
+        if rank % 2:
+            dataset[:2] = piece(rank)[:2]
+
+    parts = write_parts(tmp_path, 4, write)
+    merge(parts, tmp_path / "out.h5")
+    assert_same(read(tmp_path / "out.h5", "x"), np.concatenate([read(part, "x") for part in parts]))
+
+
+def test_a_sparse_dataset_of_over_2_to_the_32_cells_stays_sparse(tmp_path):
+    length = 3 << 30
+
+    def write(file, rank):
+        dataset = file.create_dataset("x", (length,), "u1", chunks=(1 << 20,), compression="gzip", fillvalue=9)
+        placed(dataset, rank * length)[-3:] = rank + 1
+
+    merge(write_parts(tmp_path, 2, write), tmp_path / "out.h5")
+    with h5py.File(tmp_path / "out.h5") as merged:
+        assert merged["x"].id.get_num_chunks() == 2
+        assert merged["x"][length - 4 : length + 1].tolist() == [9, 1, 1, 1, 9]
+        assert merged["x"][-4:].tolist() == [9, 2, 2, 2]
+
+
+def test_a_contiguous_output_of_over_4_gib(tmp_path):
+    rows = (1 << 11) + 1
+
+    def write(file, rank):
+        dataset = file.create_dataset("x", (rows, 1 << 20), "u1", fill_time="never")
+        placed(dataset, rank * rows, 0)[-1, -2:] = rank + 1
+
+    try:
+        run("merge", *write_parts(tmp_path, 2, write), "-o", tmp_path / "out.h5", "--no-sync")
+        assert (tmp_path / "out.h5").stat().st_size > 1 << 32
+        with h5py.File(tmp_path / "out.h5") as merged:
+            assert merged["x"][rows - 1 :: rows, -3:].tolist() == [[0, 1, 1], [0, 2, 2]]
+    finally:
+        (tmp_path / "out.h5").unlink(missing_ok=True)
+
+
+def test_a_lock_on_a_part_does_not_matter(tmp_path):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [2])
+    with open(parts[1]) as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        merge(parts, tmp_path / "out.h5", env=os.environ | {"HDF5_USE_FILE_LOCKING": "TRUE"})
+    assert_same(read(tmp_path / "out.h5", "x"), WHOLE)
