@@ -27,10 +27,10 @@ pub struct Decomposition<'a> {
     pub masked: bool,
 }
 
-/// Whether the set has as many parts as it should. `--expect-parts` overrules the count that the parts state.
-pub fn is_counted(set: &Set, stated: Option<i64>) -> bool {
-    let expected = set.options.expect_parts.or_else(|| stated?.try_into().ok());
-    expected == Some(set.parts.len() as u64)
+/// Whether the set has as many parts as they state, and as the user expects.
+pub fn is_counted(set: &Set, stated: i64) -> bool {
+    let found = set.parts.len() as u64;
+    u64::try_from(stated) == Ok(found) && set.options.expect_parts.is_none_or(|expected| expected == found)
 }
 
 /// An attribute of exactly `N` integers. They are kept to 32 bits, as netCDF's `int`, so sums of them cannot overflow.
@@ -121,9 +121,10 @@ impl Decomposition<'_> {
                 recipe.edit(path, "NAME", Edit::Set(name.with_text(&dimensions::bare_name(length))));
             }
             // Masks and restart fields name no missing value. The codes' own tools give them zeros on land, and
-            // netCDF's default of 1e37 would crash the model that reads them.
+            // netCDF's default of 1e37 would crash the model that reads them. A coordinate stays missing.
             _ => {
-                let land = self.masked.then(|| Array::zero(&variable.dataset.datatype));
+                let land =
+                    (self.masked && variable.dimensions != [path]).then(|| Array::zero(&variable.dataset.datatype));
                 recipe.fills.extend(variable.missing_value().or(land).map(|fill| (path.to_owned(), fill)));
             }
         }

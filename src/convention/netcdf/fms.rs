@@ -38,7 +38,9 @@ impl Convention for Fms {
             set.agreed(path, "checksum").map_err(|error| error.hint("the parts may be from different restarts"))?;
         }
         let is_gapless = set.ranks.iter().tuple_windows().all(|(rank, next)| rank + 1 == *next);
-        let masked = is_counted(set, count(&set.parts[0])?.filter(|_| is_gapless));
+        // Newer writers count the land tiles too, so the user's count overrules theirs.
+        let masked = set.options.expect_parts == Some(set.parts.len() as u64)
+            || is_gapless && count(&set.parts[0])?.is_some_and(|count| is_counted(set, count));
         // In a symmetric domain, both neighbours write the staggered point between them.
         let decomposition = Decomposition { set, spans, overlap: Overlap::SharedPlane, masked };
         let mut recipe = decomposition.recipe(|_, _| true)?;

@@ -34,9 +34,8 @@ impl Convention for Nemo {
         let boxes: Vec<[Span; 2]> = set.parts.iter().map(spans).try_collect()?;
         let along = |axis: usize| boxes.iter().map(|spans| Some(spans[axis])).collect();
         let spans = Spans::from_iter(cut_dimensions(first)?.into_iter().zip([along(0), along(1)]));
-        // The count leaves out the subdomains that are all land, so it cannot be too high.
-        let count = first.integer("/", COUNT)?;
-        let masked = count == set.parts.len() as i64 && is_counted(set, Some(count));
+        // The count leaves out the subdomains that are all land.
+        let masked = is_counted(set, first.integer("/", COUNT)?);
         let mut recipe = Decomposition { set, spans, overlap: Overlap::Equal, masked }.recipe(|_, _| true)?;
 
         let names = first.objects[0].attributes.iter().map(|attribute| attribute.name.as_str());

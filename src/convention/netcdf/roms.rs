@@ -50,7 +50,7 @@ impl Convention for Roms {
             Some((path, spans(set, &partitions, path, direction, is_staggered)?))
         });
         let Partition { count, tiles, .. } = partitions[0];
-        let masked = tiles > count && count == set.parts.len() as i64 && is_counted(set, Some(count));
+        let masked = tiles > count && is_counted(set, count);
 
         let last_start = [XI, ETA].map(|n| partitions.iter().map(|partition| partition.start[n]).max());
         let owns = |variable: &Variable, index: usize| match boundary(variable) {

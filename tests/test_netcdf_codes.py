@@ -1,0 +1,145 @@
+"""What is particular to FMS, NEMO and ROMS."""
+
+import h5py
+import numpy as np
+import pytest
+from netcdf_sets import assert_same_netcdf, change, contents, fms, nemo, remove_variable, roms
+from support import INCOMPLETE, INCONSISTENT, merge, refused, run
+
+
+def assert_merges(tiles, folder, *flags):
+    report = merge(tiles.parts, folder / tiles.whole.name, *flags)
+    assert_same_netcdf(folder / tiles.whole.name, tiles.whole)
+    return report
+
+
+@pytest.mark.parametrize("options", [{"base": 0}, {"base": 37, "count": 0}, {"symmetric": True}], ids=str)
+def test_fms_axes(options, tmp_path):
+    assert_merges(fms(tmp_path / "run", **options), tmp_path)
+
+
+def test_fms_takes_a_shared_point_from_the_higher_tile(tmp_path):
+    tiles = fms(tmp_path / "run", symmetric=True)
+    with change(tiles.parts[0]) as file:
+        file["u"][..., -1] = 0
+    assert_merges(tiles, tmp_path)
+
+
+@pytest.mark.parametrize("count", [0, 6], ids=["regional", "full-layout"])
+def test_fms_land_needs_the_number_of_files_where_they_do_not_state_it(count, tmp_path):
+    tiles = fms(tmp_path / "run", land=[1], count=count)
+    for rank in (4, 3, 2, 1):
+        tiles.parts[rank] = tiles.parts[rank].rename(tiles.parts[rank].with_suffix(f".{rank + 1:04d}"))
+    assert "--expect-parts" in refused(tiles.parts, tmp_path / "out.nc", INCOMPLETE)
+    refused(tiles.parts[:-1], tmp_path / "out.nc", INCOMPLETE, "--expect-parts", 5)
+    assert_merges(tiles, tmp_path, "--expect-parts", 5)
+
+
+def test_fms_regional_files_may_have_any_numbers(tmp_path):
+    tiles = fms(tmp_path / "run", count=0)
+    tiles.parts = [part.rename(part.with_suffix(f".{40 + 7 * rank:06d}")) for rank, part in enumerate(tiles.parts)]
+    refused(tiles.parts[:-1], tmp_path / "out.nc", INCOMPLETE)
+    assert assert_merges(tiles, tmp_path)["proved_complete"]
+
+
+def test_fms_history_may_differ_but_a_restart_checksum_may_not(tmp_path):
+    parts = fms(tmp_path / "run").parts
+    for part in parts:
+        with change(part) as file:
+            file.history, file["temp"].checksum = f"ncks {part.name}", "3A1F"
+    assert merge(parts, tmp_path / "out.nc")["differing"] == ["/@history"]
+    with change(parts[2]) as file:
+        file["temp"].checksum = "77B0"
+    assert "/temp@checksum" in refused(parts, tmp_path / "other.nc", INCONSISTENT)
+
+
+def test_fms_faces_of_a_cubed_sphere_are_sets_of_their_own(tmp_path):
+    for face in (1, 2):
+        for part in fms(tmp_path / "run", ranks=(1, 2)).parts:
+            part.rename(part.with_name(f"fv_core.res.tile{face}.nc{part.suffix}"))
+    run("merge", tmp_path / "run", "--delete-inputs")
+    assert sorted(path.name for path in (tmp_path / "run").iterdir()) == [f"fv_core.res.tile{n}.nc" for n in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("bounds", "cause"),
+    [
+        ([1, 12, 5, 9], "4 points along /xt, but the decomposition gives this part 5"),
+        ([1, 13, 5, 8], "global length"),
+        ([1, 12, 10, 13], "outside its global shape"),
+        ([1, 12, 5], "not 4 integers"),
+        ([-(2**63), 2**63 - 1, 5, 8], "not 4 integers of 32 bits"),
+        (None, "does not say where it lies along /xt"),
+    ],
+)
+def test_fms_refuses_a_wrong_decomposition(bounds, cause, tmp_path):
+    parts = fms(tmp_path / "run", ranks=(1, 3)).parts
+    with h5py.File(parts[1], "a") as file:
+        del file["xt"].attrs["domain_decomposition"]
+        file["xt"].attrs.update({"domain_decomposition": bounds} if bounds else {})
+    message = refused(parts, tmp_path / "out.nc", INCONSISTENT)
+    assert cause in message and parts[1].name in message
+
+
+def test_nemo_drops_halos_however_stale(tmp_path):
+    tiles = nemo(tmp_path / "run", halo=1)
+    with change(tiles.parts[4]) as file:
+        file["temp"][..., 0, :] = file["temp"][..., 0] = file["temp"][..., -1] = -5
+    assert_merges(tiles, tmp_path)
+
+
+@pytest.mark.parametrize("states_ids", [True, False])
+def test_nemo_finds_the_dimensions_of_xios_by_their_ids(states_ids, tmp_path):
+    tiles = nemo(tmp_path / "run", names=("lat", "lon"))
+    for part in [] if states_ids else tiles.parts:
+        with h5py.File(part, "a") as file:
+            for name in file:
+                for attribute in {"_Netcdf4Dimid", "_Netcdf4Coordinates"} & set(file[name].attrs):
+                    del file[name].attrs[attribute]
+    merge(tiles.parts, tmp_path / "out.nc")
+    (header, values), (expected_header, expected) = contents(tmp_path / "out.nc"), contents(tiles.whole)
+    assert header["attributes"] == expected_header["attributes"]
+    assert np.array_equal(values["temp"], expected["temp"])
+
+
+def test_nemo_is_not_misled_by_stale_ids(tmp_path):
+    tiles = nemo(tmp_path / "run", shape=(8, 8), ranks=(2, 2))
+    for part in tiles.parts:
+        with change(part) as file:
+            file.DOMAIN_dimensions_ids = np.int32([2, 1])
+    assert_merges(tiles, tmp_path)
+
+
+def test_nemo_reduces_the_valid_range(tmp_path):
+    tiles = nemo(tmp_path / "run", ranks=(1, 3))
+    for path, (low, high) in zip([*tiles.parts, tiles.whole], [(1e20, -1e20), (2, 9), (-3, 4), (-3, 9)]):
+        with change(path) as file:
+            file["temp"].setncatts({"valid_min": np.float32(low), "valid_max": np.float32(high)})
+    assert_merges(tiles, tmp_path)
+
+
+@pytest.mark.parametrize("land", [(), (4,)])
+def test_croco_is_placed_by_partition_ucla(land, tmp_path):
+    assert_merges(roms(tmp_path / "run", shape=(9, 12), ranks=(3, 3), land=land, writer="croco"), tmp_path)
+
+
+@pytest.mark.parametrize("first", [0, 3, 6])
+def test_crocos_own_partition_is_never_misread(first, tmp_path):
+    parts = roms(tmp_path / "run", shape=(9, 12), ranks=(3, 3), writer="old-croco").parts
+    assert "CROCO" in refused(parts[first:], tmp_path / "out.nc", INCONSISTENT, "--allow-missing")
+    assert "partition_ucla" in run("merge", tmp_path / "run", code=INCONSISTENT).stderr
+
+
+def test_roms_takes_a_boundary_only_from_the_ranks_on_it(tmp_path):
+    tiles = roms(tmp_path / "run")
+    with change(tiles.parts[0]) as file:
+        file.createVariable("vbar_east", "f4", ())
+    with change(tiles.parts[1]) as file:
+        file.createVariable("zeta_west", "f4", ("eta_rho",))[:] = -5
+    assert_merges(tiles, tmp_path)
+
+
+def test_roms_misses_a_boundary_variable(tmp_path):
+    parts = roms(tmp_path / "run").parts
+    remove_variable(parts[3], "zeta_west")
+    assert "/zeta_west" in refused(parts, tmp_path / "out.nc", INCOMPLETE)
