@@ -1,15 +1,203 @@
-use super::{Convention, Recipe, Set};
+//! Gadget and the codes that took its format, AREPO, GIZMO and SWIFT: a table of rows for each type of particle.
+
+use std::path::PathBuf;
+
+use itertools::{Itertools, izip};
+
+use super::{Convention, Edit, Identity, Placement, ReadDataset, Recipe, Set, Shape};
 use crate::error::Result;
-use crate::model::Part;
+use crate::model::{Array, Part};
+use crate::text;
+
+const HEADER: &str = "/Header";
+const FILES: &str = "NumFilesPerSnapshot";
+const COUNTS: &str = "NumPart_ThisFile";
+const TOTALS: &str = "NumPart_Total";
+const HIGH_WORDS: &str = "NumPart_Total_HighWord";
+
 pub struct Gadget;
+
 impl Convention for Gadget {
     fn name(&self) -> &'static str {
         "gadget"
     }
-    fn recognises(&self, _: &Part) -> bool {
-        false
+
+    fn recognises(&self, part: &Part) -> bool {
+        [FILES, COUNTS].iter().all(|name| part.attribute(HEADER, name).is_some())
     }
-    fn describe(&self, _: &Set) -> Result<Recipe> {
-        Ok(Recipe::default())
+
+    fn identify(&self, part: &Part, _: ReadDataset) -> Result<Identity> {
+        Ok(Identity { rank: part.optional_integer(HEADER, "ThisFile")?, count: Some(part.integer(HEADER, FILES)?) })
     }
+
+    /// SWIFT writes a virtual `snap.hdf5` beside `snap.0.hdf5`. It would dangle once the parts are deleted.
+    fn companion(&self, part: &Part) -> Option<PathBuf> {
+        let name = text::from_path(part.path.file_name()?);
+        let (stem, rank) = name.strip_suffix(".hdf5")?.rsplit_once('.')?;
+        let is_swift_part = virtual_flag(part) == Some(0) && rank.parse::<u64>().is_ok();
+        is_swift_part.then(|| part.path.with_file_name(text::to_path(&format!("{stem}.hdf5"))))
+    }
+
+    fn takes_companion(&self, found: Option<&Part>) -> bool {
+        found.and_then(virtual_flag) == Some(1)
+    }
+
+    fn describe(&self, set: &Set) -> Result<Recipe> {
+        let (first, mut recipe) = (&set.parts[0], Recipe::default());
+        // First, since the counts of a part from another snapshot would hide the cause.
+        if !set.selector.per_rank.cover_attribute(HEADER, "Time") {
+            recipe.step = set.agreed(HEADER, "Time")?.map(Array::to_string);
+        }
+        let counts = Counts::read(set)?;
+        counts.check_totals(set, &mut recipe)?;
+        for path in set.datasets() {
+            if let Some(kind) = particle_type(path) {
+                counts.check_rows(set, path, kind, &mut recipe)?;
+                recipe.place(path, Placement::Rows { axis: 0 });
+            } else if let Some(group) = path.strip_prefix("/Cells/OffsetsInFile") {
+                counts.rebuild_cells(set, group, &mut recipe)?;
+            }
+        }
+        let mut rewrite = |object: &str, name: &str, values: &[i64]| {
+            if let Some(model) = set.parts.iter().find_map(|part| part.attribute(object, name)) {
+                recipe.edit(object, name, Edit::Set(model.with_integers(values)));
+            }
+        };
+        rewrite(HEADER, COUNTS, &counts.held);
+        rewrite(HEADER, FILES, &[1]);
+        rewrite(HEADER, "ThisFile", &[0]);
+        if virtual_flag(first).is_some() {
+            rewrite(HEADER, "Virtual", &[0]);
+        }
+        for (kind, &held) in counts.held.iter().enumerate() {
+            rewrite(&format!("/PartType{kind}"), "NumberOfParticles", &[held]);
+        }
+        Ok(recipe)
+    }
+}
+
+fn virtual_flag(part: &Part) -> Option<i64> {
+    part.integer(HEADER, "Virtual").ok()
+}
+
+/// K, for `/PartTypeK` and all that it contains.
+fn particle_type(path: &str) -> Option<usize> {
+    path.strip_prefix("/PartType")?.split('/').next()?.parse().ok()
+}
+
+/// Counts of particles by type. Some codes store unsigned counts in a signed type, where they wrap.
+fn read_counts(part: &Part, name: &str) -> Result<Vec<i64>> {
+    let is_narrow = part.attribute(HEADER, name).is_some_and(|value| value.datatype.size() == 4);
+    let unwrapped = |count: i64| if is_narrow && count < 0 { count + (1 << 32) } else { count };
+    let counts = part.integers(HEADER, name)?.into_iter().map(unwrapped).collect_vec();
+    match counts.iter().all(|&count| count >= 0) {
+        true => Ok(counts),
+        false => Err(part.fault(format_args!("{HEADER}@{name} is {counts:?}, and a count cannot be negative"))),
+    }
+}
+
+struct Counts {
+    /// By part, then by type.
+    in_part: Vec<Vec<i64>>,
+    /// By type.
+    held: Vec<i64>,
+}
+
+impl Counts {
+    fn read(set: &Set) -> Result<Self> {
+        let in_part: Vec<Vec<i64>> = set.parts.iter().map(|part| read_counts(part, COUNTS)).try_collect()?;
+        let mut held = vec![0_i64; in_part[0].len()];
+        for (part, counts) in izip!(set.parts, &in_part) {
+            if counts.len() != held.len() {
+                return Err(part.conflict("the number of particle types", counts.len(), &set.parts[0], held.len()));
+            }
+            izip!(&mut held, counts).for_each(|(held, &count)| *held = held.saturating_add(count));
+        }
+        Ok(Self { in_part, held })
+    }
+
+    fn check_totals(&self, set: &Set, recipe: &mut Recipe) -> Result<()> {
+        let first = &set.parts[0];
+        if set.agreed(HEADER, TOTALS)?.is_none() {
+            return Ok(());
+        }
+        let high = first.attribute(HEADER, HIGH_WORDS).map_or(Ok(Vec::new()), |_| read_counts(first, HIGH_WORDS))?;
+        for (kind, (low, &held)) in izip!(read_counts(first, TOTALS)?, &self.held).enumerate() {
+            let high = high.get(kind).copied().filter(|_| low < 1 << 32).unwrap_or(0);
+            let total = low.saturating_add(high.saturating_mul(1 << 32));
+            // SWIFT counts a type in the totals even if none of its fields is written.
+            let is_unwritten = held == 0 && first.attribute(HEADER, "SelectOutput").is_some();
+            if held > total {
+                let fault = format_args!("{TOTALS} is {total} for PartType{kind}, but the parts hold {held}");
+                return Err(first.fault(fault).hint("is one of the parts a copy of another, or from another run?"));
+            } else if held < total && !is_unwritten {
+                let clause = || format!("the parts hold {held} of the {total} particles of PartType{kind}");
+                recipe.shortfall.get_or_insert_with(clause);
+            }
+        }
+        Ok(())
+    }
+
+    /// Every column must have each part's count of rows, or the columns would slip against each other.
+    fn check_rows(&self, set: &Set, path: &str, kind: usize, recipe: &mut Recipe) -> Result<()> {
+        for (part, counts) in izip!(set.parts, &self.in_part) {
+            let count = counts.get(kind).copied().unwrap_or(0);
+            match part.dataset(path) {
+                None if count > 0 => {
+                    _ = recipe.shortfall.get_or_insert_with(|| format!("{path} is missing from {part}"))
+                }
+                Some(dataset) if dataset.shape.first().map_or(0, |&rows| rows as i64) != count => {
+                    let shape = Shape(&dataset.shape);
+                    let error =
+                        part.fault(format_args!("{path} has the shape {shape}, but {COUNTS} says {count} rows"));
+                    return Err(error.hint(format_args!("--concat {path} joins the pieces as they are")));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// SWIFT's index of where each cell's particles are, for the type whose group is `group`.
+    fn rebuild_cells(&self, set: &Set, group: &str, recipe: &mut Recipe) -> Result<()> {
+        let Some(kind) = particle_type(group) else { return Ok(()) };
+        let paths = ["OffsetsInFile", "Files", "Counts"].map(|table| format!("/Cells/{table}{group}"));
+        let [offsets, files, counts] = paths.each_ref().map(|path| read_replicated(set, path));
+        let ((offsets, mut moved), (files, owners), (counts, mut kept)) = (offsets?, files?, counts?);
+        if [owners.len(), kept.len()] != [moved.len(); 2] {
+            return Err(set.parts[0].fault(format_args!("{} differ in length", paths.iter().format(", "))));
+        }
+        let mut starts = vec![0_i64];
+        for counts in &self.in_part {
+            starts.push(starts[starts.len() - 1].saturating_add(counts.get(kind).copied().unwrap_or(0)));
+        }
+        for (offset, &owner, count) in izip!(&mut moved, &owners, &mut kept) {
+            (*offset, *count) = match set.ranks.binary_search(&(owner as u64)) {
+                Ok(part) => (offset.saturating_add(starts[part]), *count),
+                // The cells of a lost part must not point at another's particles.
+                Err(_) => (0, 0),
+            };
+        }
+        let rebuilt =
+            [offsets.with_integers(&moved), files.with_integers(&vec![0; owners.len()]), counts.with_integers(&kept)];
+        izip!(&paths, rebuilt).for_each(|(path, table)| recipe.place(path, Placement::Rebuilt(table)));
+        Ok(())
+    }
+}
+
+/// A table of integers that every part has alike. The plan does not compare what a convention rebuilds.
+fn read_replicated(set: &Set, path: &str) -> Result<(Array, Vec<i64>)> {
+    let read = |part: &Part| match part.dataset(path) {
+        Some(_) => (set.read)(part, path),
+        None => Err(part.fault(format_args!("{path} is missing"))),
+    };
+    let (first, table) = (&set.parts[0], read(&set.parts[0])?);
+    for part in &set.parts[1..] {
+        let other = read(part)?;
+        if !other.means_same(&table) {
+            return Err(part.conflict(path, other, first, &table));
+        }
+    }
+    let values = table.integers().ok_or_else(|| first.fault(format_args!("{path} does not hold whole numbers")))?;
+    Ok((table, values))
 }

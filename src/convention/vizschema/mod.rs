@@ -1,0 +1,208 @@
+//! VizSchema, as VORPAL, VSim and Puffin write it: objects say what they are in `vsType`, and fields name their mesh.
+
+mod bounds;
+mod line;
+mod mesh;
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use mesh::Mesh;
+
+use super::{Convention, Edit, Placement, Recipe, Set};
+use crate::error::Result;
+use crate::model::{Array, IndexMap, IndexSet, Part, path};
+
+/// Text that decides how cells are read. The plan would only record a difference in it.
+const DEFINING: [&str; 6] = ["vsType", "vsKind", "vsMesh", "vsIndexOrder", "vsCentering", "vsLabels"];
+/// The running count of particles, rank by rank.
+const ROW_ENDS: &str = "ptclEnds";
+
+pub struct VizSchema;
+
+impl Convention for VizSchema {
+    fn name(&self) -> &'static str {
+        "vizschema"
+    }
+
+    fn recognises(&self, part: &Part) -> bool {
+        let mut types = part.objects.iter().filter_map(|object| object.attribute("vsType")?.text());
+        types.any(|name| ["variable", "variableWithMesh", "mesh"].contains(&name.as_str()))
+    }
+
+    fn describe(&self, set: &Set) -> Result<Recipe> {
+        let (objects, mut recipe) = (Objects::find(set)?, Recipe::default());
+        // First, since a part from another step would otherwise be refused for where a moving window has put it.
+        for group in objects.of_type("time") {
+            for name in ["vsTime", "vsStep"] {
+                if !set.selector.per_rank.cover_attribute(group, name) {
+                    recipe.step = set.agreed(group, name)?.map(Array::to_string).or(recipe.step.take());
+                }
+            }
+        }
+        objects.of_type("limits").for_each(|group| bounds::unite(set, group, set.parts.iter(), &mut recipe));
+        objects.of_type("runInfo").for_each(|group| keep_lowest(set, group, &mut recipe));
+        objects.drop_domain_names(&mut recipe);
+        objects.place_fields(&mut recipe)?;
+        objects.place_particles(&mut recipe)?;
+        Ok(recipe)
+    }
+}
+
+/// The objects that have a `vsType`.
+struct Objects<'a> {
+    set: &'a Set<'a>,
+    types: IndexMap<&'a str, String>,
+    /// Those that no flag has placed.
+    datasets: IndexSet<&'a str>,
+}
+
+impl<'a> Objects<'a> {
+    fn find(set: &'a Set<'a>) -> Result<Self> {
+        let mut types = IndexMap::default();
+        for path in set.paths() {
+            let Some(name) = text(set, path, "vsType") else { continue };
+            if !set.selector.exclude.cover(path) {
+                let mut defining = DEFINING.iter().filter(|name| !set.selector.per_rank.cover_attribute(path, name));
+                defining.try_for_each(|name| set.agreed(path, name).map(drop))?;
+            }
+            types.insert(path, name);
+        }
+        Ok(Self { set, types, datasets: set.datasets().collect() })
+    }
+
+    fn of_type(&self, wanted: &str) -> impl Iterator<Item = &'a str> {
+        self.types.iter().filter(move |(_, name)| *name == wanted).map(|(path, _)| *path)
+    }
+
+    fn datasets_of_type(&self, wanted: &str) -> impl Iterator<Item = &'a str> {
+        self.of_type(wanted).filter(|path| self.datasets.contains(path))
+    }
+
+    /// The object that an attribute names, and its type.
+    fn named_by(&self, object: &str, attribute: &str) -> Option<(&'a str, &str)> {
+        let target = Set::beside(object, &text(self.set, object, attribute)?);
+        let target = self.set.parts.iter().find_map(|part| part.follow(&target))?;
+        self.types.get_key_value(target.as_str()).map(|(path, name)| (*path, name.as_str()))
+    }
+
+    /// `vsMD` joins objects into one for display. It stays only where the merged file still has several to join.
+    fn drop_domain_names(&self, recipe: &mut Recipe) {
+        let named = self.types.keys().filter_map(|&path| Some((text(self.set, path, "vsMD")?, path)));
+        for members in named.into_group_map().values().filter(|members| members.len() == 1) {
+            recipe.edit(members[0], "vsMD", Edit::Drop);
+        }
+    }
+
+    fn place_fields(&self, recipe: &mut Recipe) -> Result<()> {
+        let set = self.set;
+        let mut fields: IndexMap<&str, Vec<&str>> = self.of_type("mesh").map(|mesh| (mesh, Vec::new())).collect();
+        for field in self.datasets_of_type("variable") {
+            match self.named_by(field, "vsMesh") {
+                Some((mesh, "mesh")) => fields[mesh].push(field),
+                Some((_, "variableWithMesh")) => recipe.place(field, Placement::Rows { axis: row_axis(set, field)? }),
+                _ => {
+                    if let Some((_, part, _)) = set.holders(field).nth(1) {
+                        let error = part.fault(format_args!("{field}@vsMesh names no mesh in the file"));
+                        return Err(error.hint(format_args!("--replicated {field} takes it as whole in every part")));
+                    }
+                }
+            }
+        }
+        fields.retain(|mesh, fields| !fields.is_empty() || !set.selector.exclude.cover(mesh));
+        let only_limits = self.of_type("limits").exactly_one().ok().filter(|_| fields.len() == 1);
+        let (mut has_blocks, mut hides_gaps) = (false, false);
+        for (&path, fields) in &fields {
+            let mut named = fields.iter().chain([&path]).filter_map(|object| self.named_by(object, "vsLimits"));
+            let limits = named.next().map(|(limits, _)| limits).or(only_limits);
+            let Some(mesh) = Mesh::read(set, path, limits, &self.datasets)? else { continue };
+            mesh.describe(fields, &self.datasets, recipe)?;
+            has_blocks |= mesh.is_split();
+            hides_gaps |= mesh.hides_gaps();
+        }
+        recipe.idle_ranks_are_absent = has_blocks && !hides_gaps;
+        Ok(())
+    }
+
+    fn place_particles(&self, recipe: &mut Recipe) -> Result<()> {
+        let set = self.set;
+        let species = self.datasets_of_type("variableWithMesh").collect_vec();
+        let in_group = species.iter().counts_by(|species| path::parent(species));
+        for &path in &species {
+            let axis = row_axis(set, path)?;
+            recipe.place(path, Placement::Rows { axis });
+            let table = Set::beside(path, ROW_ENDS);
+            let has_table = self.datasets.contains(table.as_str()) && in_group[&path::parent(path)] == 1;
+            let rows = |part: &Part| part.dataset(path).filter(|rows| !rows.is_empty())?.shape.get(axis).copied();
+            let mut total = 0_i64;
+            let ends = set.parts.iter().map(|part| {
+                total = total.saturating_add_unsigned(rows(part).unwrap_or(0));
+                total
+            });
+            let ends = ends.collect_vec();
+            let rebuilt = |stated: &Array, recipe: &mut Recipe| {
+                if let Some(most) = stated.integers().and_then(|ends| ends.into_iter().max()).filter(|&n| n > total) {
+                    recipe.shortfall = Some(format!("the parts hold {total} of the {most} rows of {path}"));
+                }
+                stated.with_integers(&ends)
+            };
+            if let Some(stated) = set.parts.iter().rev().find_map(|part| part.attribute(path, ROW_ENDS)) {
+                let ends = rebuilt(stated, recipe);
+                recipe.edit(path, ROW_ENDS, Edit::Set(ends));
+            }
+            if let Some((_, part, _)) = set.holders(&table).last().filter(|_| has_table) {
+                let ends = rebuilt(&(set.read)(part, &table)?, recipe);
+                recipe.place(&table, Placement::Rebuilt(ends));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The text of an attribute in the first part that has it.
+fn text(set: &Set, object: &str, name: &str) -> Option<String> {
+    set.parts.iter().find_map(|part| part.text(object, name))
+}
+
+fn keep_lowest(set: &Set, group: &str, recipe: &mut Recipe) {
+    let lists = set.parts.iter().filter_map(|part| Some(&part.object(group)?.attributes));
+    let names = lists.dedup_by(|a, b| Arc::ptr_eq(a, b)).flat_map(|list| list.iter().map(|attribute| &attribute.name));
+    names.unique().for_each(|name| recipe.edit(group, name, Edit::Lowest));
+}
+
+fn row_axis(set: &Set, path: &str) -> Result<usize> {
+    let axes = set.holders(path).map(|(_, _, dataset)| dataset.shape.len()).max().unwrap_or(0);
+    Ok(usize::from(IndexOrder::of(set, path)?.components_first && axes > 1))
+}
+
+/// How a dataset's axes stand to its mesh's.
+#[derive(Clone, Copy)]
+struct IndexOrder {
+    components_first: bool,
+    reversed: bool,
+}
+
+impl IndexOrder {
+    fn of(set: &Set, path: &str) -> Result<Self> {
+        let stated = set.parts.iter().find_map(|part| Some((part, part.text(path, "vsIndexOrder")?)));
+        let (components_first, reversed) = match stated.as_ref().map(|(part, name)| (part, name.as_str())) {
+            None | Some((_, "compMinorC")) => (false, false),
+            Some((_, "compMinorF")) => (false, true),
+            Some((_, "compMajorC")) => (true, false),
+            Some((_, "compMajorF")) => (true, true),
+            Some((part, name)) => {
+                return Err(part.fault(format_args!(
+                    "{path}@vsIndexOrder is '{name}', not compMinorC, compMinorF, compMajorC or compMajorF"
+                )));
+            }
+        };
+        Ok(Self { components_first, reversed })
+    }
+
+    /// For each axis of the mesh, the dataset's. `None` unless it has those and at most one more, for components.
+    fn axes(self, in_mesh: usize, in_dataset: usize) -> Option<Vec<usize>> {
+        let components = in_dataset.checked_sub(in_mesh).filter(|&more| more <= 1)?;
+        let first = if self.components_first { components } else { 0 };
+        Some((0..in_mesh).map(|axis| first + if self.reversed { in_mesh - 1 - axis } else { axis }).collect())
+    }
+}
