@@ -24,7 +24,7 @@ mod model;
 #[cfg(feature = "mpi")]
 pub mod mpi;
 mod names;
-mod open;
+pub mod open;
 mod options;
 mod plan;
 mod progress;
@@ -42,7 +42,7 @@ mod workers;
 use std::path::{Path, PathBuf};
 
 pub use error::{Error, ErrorKind, Result};
-pub use open::*;
+pub use open::open;
 pub use options::{AxisOrder, Chunks, Compress, Options, Shard, Size};
 pub use progress::Progress;
 pub use provenance::{PartRecord, Provenance};
