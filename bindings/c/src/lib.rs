@@ -1,1 +1,1 @@
-//! x
+//! The C interface.
