@@ -211,6 +211,13 @@ def test_a_flag_that_parts_a_variable_from_its_dimension_is_refused(flags, tmp_p
     assert "netCDF dimension" in refused(parts, tmp_path / "out.nc", USAGE, *flags.split())
 
 
+def test_a_coordinate_with_two_axes_is_included_only_with_both_dimensions(tmp_path):
+    parts = nemo(tmp_path / "run", ranks=(1, 2)).parts
+    assert "/x is a netCDF dimension of /y" in refused(parts, tmp_path / "out.nc", USAGE, "--include", "y")
+    merge(parts, tmp_path / "out.nc", "--include", "y", "--include", "x")
+    assert "y(y, x)" in ncdump(tmp_path / "out.nc")
+
+
 def test_variables_of_each_rank_are_joined_or_stacked_on_request(tmp_path):
     parts = nemo(tmp_path / "run", ranks=(1, 3), form="NETCDF4").parts
     for rank, part in enumerate(parts):

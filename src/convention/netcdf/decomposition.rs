@@ -44,8 +44,11 @@ impl Decomposition<'_> {
     /// `owns` says whether the part at an index has a share of a decomposed variable.
     pub fn recipe(&self, owns: impl Fn(&Variable, usize) -> bool) -> Result<Recipe> {
         let mut recipe = Recipe { masked: self.masked, ..Recipe::default() };
-        for path in self.set.paths().into_iter().filter(|path| !self.set.selector.exclude.cover(path)) {
-            let Some(variable) = Variable::find(self.set, path)? else { continue };
+        let paths = self.set.paths().into_iter().filter(|path| !self.set.selector.exclude.cover(path));
+        let variables: Vec<_> = paths.filter_map(|path| Variable::find(self.set, path).transpose()).try_collect()?;
+        flags::check_included(self.set.selector, &variables)?;
+        for variable in variables {
+            let path = variable.path;
             let spans = variable.dimensions.iter().map(|name| self.spans.get(name).map(Vec::as_slice)).collect_vec();
             let is_cut = spans.iter().any(Option::is_some);
             flags::follow(self.set.selector, &variable, is_cut, &mut recipe)?;

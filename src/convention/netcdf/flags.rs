@@ -3,6 +3,24 @@
 use super::dimensions::{self, TIES, Variable};
 use crate::convention::{Placement, Recipe, Selector};
 use crate::error::{Error, Result};
+use crate::model::HashSet;
+
+/// `--include` brings a variable's dimensions along, but not those of a coordinate variable with several axes.
+pub fn check_included(selector: &Selector, variables: &[Variable]) -> Result<()> {
+    let mut kept = HashSet::default();
+    for variable in variables.iter().filter(|variable| selector.include.cover(variable.path)) {
+        kept.insert(variable.path);
+        if !variable.dimensions.contains(&variable.path) {
+            kept.extend(&variable.dimensions);
+        }
+    }
+    for Variable { path, dimensions, .. } in variables.iter().filter(|variable| kept.contains(variable.path)) {
+        if let Some(dimension) = dimensions.iter().find(|dimension| !kept.contains(*dimension)) {
+            return Err(Error::usage(format_args!("{dimension} is a netCDF dimension of {path}: --include it too")));
+        }
+    }
+    Ok(())
+}
 
 /// `is_cut` says whether any of the variable's dimensions is decomposed.
 pub fn follow(selector: &Selector, variable: &Variable, is_cut: bool, recipe: &mut Recipe) -> Result<()> {
