@@ -5,7 +5,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from support import INCOMPLETE, INCONSISTENT, USAGE, assert_same, grid, merge, read, refused, run
+from support import INCOMPLETE, INCONSISTENT, ROOT, USAGE, assert_same, grid, merge, read, refused, run
 
 FIELD = np.arange(7 * 9, dtype=">f4").reshape(7, 9)
 BOXES = grid(FIELD.shape, (2, 3))
@@ -277,3 +277,15 @@ def test_a_far_offset_allocates_nothing(tmp_path, out):
 )
 def test_flags_that_do_not_fit_are_refused(tmp_path, out, flags, code, words):
     assert words in refused(plain(tmp_path), out, code, *flags)
+
+
+def test_the_writer_in_the_authors_guide_needs_no_flag(tmp_path, monkeypatch):
+    guide = {}
+    exec((ROOT / "docs/authors.md").read_text().split("```python")[1].split("```")[0], guide)
+    monkeypatch.chdir(tmp_path)
+    for step in (100, 200):
+        for rank, box in enumerate(BOXES):
+            guide["write_part"](step, rank, 6, np.pad(FIELD[box], 1), starts(box), FIELD.shape, [step] * 6 * rank)
+    run("merge", ".", "--verify", "--no-sync")
+    assert_same(read("dump_000100.h5", "fields/density"), FIELD)
+    assert_same(read("dump_000200.h5", "particles"), np.full((15, 6), 200))

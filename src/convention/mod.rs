@@ -70,6 +70,8 @@ pub trait Convention: Send + Sync {
 pub struct Conventions {
     candidates: Vec<Box<dyn Convention>>,
     chosen_by_user: bool,
+    /// A given flag that only the generic convention heeds.
+    generic_flag: Option<&'static str>,
 }
 
 impl Conventions {
@@ -91,19 +93,20 @@ impl Conventions {
                 return Err(Error::usage(format_args!("unknown convention '{name}'; the known ones are {known}")));
             }
         }
-        if let Some(flag) = layout::own_flag(options) {
+        let generic_flag = layout::own_flag(options);
+        if let Some(flag) = generic_flag {
             candidates.retain(|convention| convention.name() == generic::NAME);
             if candidates.is_empty() {
                 return Err(Error::usage(format_args!("{flag} goes only with the generic convention")));
             }
         }
-        Ok(Self { candidates, chosen_by_user: options.convention.is_some() })
+        Ok(Self { candidates, chosen_by_user: options.convention.is_some(), generic_flag })
     }
 
     /// The first convention that recognises any of the parts.
     pub fn detect(&self, parts: &[Part]) -> Result<&dyn Convention> {
         let fits = |convention: &&dyn Convention| self.chosen_by_user || parts.iter().any(|p| convention.recognises(p));
         let found = self.candidates.iter().map(Box::as_ref).find(fits);
-        found.ok_or_else(|| Error::inconsistent("the layout of the parts is unknown"))
+        found.ok_or_else(|| generic::unknown_layout(parts, self.generic_flag))
     }
 }

@@ -18,6 +18,12 @@ pub struct Holder<'a> {
     pub spans: &'a Spans,
 }
 
+impl Holder<'_> {
+    fn owns_cells(&self) -> bool {
+        !self.dataset.is_empty() && self.spans.iter().all(|span| span.local != Some(0))
+    }
+}
+
 /// A block on one axis, once its ghosts and padding are known.
 #[derive(Clone, Copy)]
 struct Extent {
@@ -41,8 +47,8 @@ pub fn place(set: &Set, path: &str, rule: &Rule, holders: &[Holder]) -> Result<B
         _ if extents[0].iter().any(|extent| extent.span.is_nodal) => Overlap::SharedPlane,
         _ => Overlap::Equal,
     };
-    let has_cells = holders.iter().any(|holder| !holder.dataset.is_empty());
-    let located = holders.iter().zip(&extents).filter(|(holder, _)| !has_cells || !holder.dataset.is_empty());
+    let has_cells = holders.iter().any(Holder::owns_cells);
+    let located = holders.iter().zip(&extents).filter(|(holder, _)| !has_cells || holder.owns_cells());
     let located = located.map(|(holder, extents)| {
         let mut axes: Axes = smallvec![Axis::Whole; holder.dataset.shape.len()];
         for &Extent { span, ghosts, .. } in
@@ -94,9 +100,8 @@ fn add_up_grid(set: &Set, path: &str, holders: &[Holder], extents: &mut [Extents
             let error = part.fault(format_args!("{path} has the grid coordinate {} on axis {axis}", span.position));
             return Err(error.hint("check the index base"));
         }
-        let owns_cells = !holder.dataset.is_empty() && extents.iter().all(|extent| extent.span.local != Some(0));
         match slabs.entry(span.position).or_default() {
-            _ if !owns_cells => {}
+            _ if !holder.owns_cells() => {}
             (width, Some(other)) if *width != cells => {
                 let what = format_args!("the width of {path} at grid coordinate {} of axis {axis}", span.position);
                 return Err(part.conflict(what, cells, other, width));

@@ -4,14 +4,17 @@ mod blocks;
 mod lookup;
 mod marks;
 mod placer;
+mod suggest;
 mod tidy;
+mod tiling;
 
 use itertools::Itertools;
 use lookup::{Lookup, ReadBefore, Site};
 use placer::Placer;
+pub use suggest::unknown_layout;
 
 use super::layout::{Layout, Method};
-use super::{Blocks, Convention, Identity, Overlap, Placement, ReadDataset, Recipe, Selector, Set, Winner};
+use super::{Blocks, Convention, Identity, Overlap, Piece, Placement, ReadDataset, Recipe, Selector, Set, Winner};
 use crate::error::Result;
 use crate::model::{IndexMap, Part, Region, path};
 use crate::options::Options;
@@ -108,7 +111,7 @@ impl Convention for Generic {
             _ => None,
         });
         let grids = grids.unique_by(|(_, blocks)| blocks.pieces.as_ptr()).collect_vec();
-        recipe.advice = advice(&grids);
+        (recipe.shortfall, recipe.advice) = (cut_short(set, &grids), advice(&grids));
         // Beside datasets that fill the grid, one that is empty everywhere is just empty.
         if !grids.is_empty() {
             placements.extend(placer.hollow.iter().map(|path| (*path, Ok(Placement::Replicated))));
@@ -118,6 +121,24 @@ impl Convention for Generic {
         }
         Ok(recipe)
     }
+}
+
+/// A dataset without a stated shape leaves no hole if only the last parts lack it. It shows beside a dataset that is
+/// cut alike and goes on.
+fn cut_short(set: &Set, grids: &[(&str, &Blocks)]) -> Option<String> {
+    fn at_origin(blocks: &Blocks) -> Option<&Piece> {
+        blocks.pieces.iter().find(|piece| piece.region.start.iter().all(|&at| at == 0))
+    }
+    let fullest = grids.iter().map(|(_, blocks)| (at_origin(blocks), *blocks));
+    let fullest = fullest.into_grouping_map().max_by_key(|_, blocks| blocks.pieces.len());
+    grids.iter().filter(|(_, blocks)| !blocks.shape_is_stated).find_map(|(path, blocks)| {
+        let others = &fullest[&Some(at_origin(blocks)?)].pieces;
+        let is_shared = |piece: &Piece| {
+            others.binary_search_by_key(&piece.part, |other| other.part).is_ok_and(|at| others[at] == *piece)
+        };
+        let lacking = others.iter().map(|piece| &set.parts[piece.part]).find(|part| part.dataset(path).is_none())?;
+        blocks.pieces.iter().all(is_shared).then(|| format!("{path} is missing from {lacking}"))
+    })
 }
 
 /// What else may be behind a hole, if not a lost part.
