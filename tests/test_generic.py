@@ -286,6 +286,7 @@ def test_the_writer_in_the_authors_guide_needs_no_flag(tmp_path, monkeypatch):
     for step in (100, 200):
         for rank, box in enumerate(BOXES):
             guide["write_part"](step, rank, 6, np.pad(FIELD[box], 1), starts(box), FIELD.shape, [step] * 6 * rank)
+    (tmp_path / ".dump_000300.h5.0.tmp").write_bytes(b"still being written")
     run("merge", ".", "--verify", "--no-sync")
     assert_same(read("dump_000100.h5", "fields/density"), FIELD)
     assert_same(read("dump_000200.h5", "particles"), np.full((15, 6), 200))

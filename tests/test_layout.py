@@ -207,6 +207,17 @@ def test_windows_are_summed_and_the_first_rule_wins(tmp_path, out):
         assert list(file["scratch"]) == ["keep"] and file.attrs["rank"] == 3
 
 
+def test_a_scalar_among_blocks_needs_no_position(tmp_path, out):
+    def fill(part, box):
+        part.update({"f/u": FIELD[box], "f/time": 2.5})
+        part["f/u"].attrs["at"] = starts(box)
+
+    text = '[[datasets]]\nmatch = "f"\nplacement = "block"\nglobal_offset = "at"'
+    merge(write(tmp_path, BOXES, fill), out, *layout(tmp_path, text))
+    assert_same(read(out, "f/u"), FIELD)
+    assert read(out, "f/time") == 2.5
+
+
 def test_a_layout_that_matches_nothing_merges_nothing(tmp_path, out):
     assert "with --layout, no dataset" in refused(ipic3d(tmp_path), out, INCONSISTENT, *layout(tmp_path, ""))
 

@@ -108,6 +108,8 @@ impl<'a> Placer<'a> {
                 // A rank with nothing to place need not say where.
                 _ if dataset.is_empty() => {}
                 Ok(None) => bare = bare.or(Some(part)),
+                // A scalar can only be replicated, whatever the marks around it lack.
+                Err(_) if dataset.shape.is_empty() => {}
                 Err(error) => return Err(error.clone()),
             }
         }
