@@ -126,3 +126,9 @@ def test_a_run_of_version_2(tmp_path):
 def test_damaged_sets_of_version_2(tmp_path):
     sets = [version_2_set(tmp_path / "snapshots", number) for number in (1, 2)]
     assert "set_number" in check_damage_is_refused(*sets, tmp_path)["step"]
+
+
+def test_the_virtual_file_is_deleted_with_its_parts(tmp_path, parts):
+    run("merge", tmp_path / "run", "--output-dir", tmp_path / "merged", "--delete-inputs")
+    assert not snapshot(tmp_path / "run")
+    assert_is_gathered_run(tmp_path / "merged" / f"{SET}.h5")

@@ -110,7 +110,8 @@ def write_swift(folder, number):
 
 def cell_contents(path):
     ids, offsets, counts = (
-        read(path, name) for name in ["GasParticles/ParticleIDs", "Cells/OffsetsInFile/PartType0", "Cells/Counts/PartType0"]
+        read(path, name)
+        for name in ["GasParticles/ParticleIDs", "Cells/OffsetsInFile/PartType0", "Cells/Counts/PartType0"]
     )
     return [ids[offset : offset + count].tolist() for offset, count in zip(offsets, counts)]
 

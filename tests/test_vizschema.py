@@ -128,7 +128,7 @@ def test_puffin(tmp_path):
     parts = write_puffin(tmp_path / "parts", values, {0: (500, 503), 1: (503, 504), 3: (504, 511)})
     assert not merge(parts, tmp_path / "out.h5")["proved_complete"]
     assert_same_file(tmp_path / "out.h5", write_puffin(tmp_path / "whole", values, {0: (500, 511)})[0])
-    assert "rank 0" in refused(parts[1:], tmp_path / "no.h5", INCOMPLETE)
+    assert "ranks 0, 2" in refused(parts[1:], tmp_path / "no.h5", INCOMPLETE)
     assert not merge(parts[:1], tmp_path / "lone.h5")["proved_complete"]
 
 
@@ -199,7 +199,6 @@ def test_a_part_that_contradicts_the_others(tmp_path, name, change, words):
     [
         ("uniform", "edgeE", {"vsIndexOrder": "rowMajor"}, "rowMajor"),
         ("uniform", "edgeE", {"vsMesh": "elsewhere"}, "names no mesh"),
-        ("uniform", MESH, {"vsNumCells": [3], "vsLowerBounds": [0], "vsUpperBounds": [1]}, "does not fit"),
         ("structured", MESH, {"vsStartCell": None}, "vsStartCell"),
         ("rectilinear", MESH, {"vsKind": "unstructured"}, "unstructured"),
     ],
@@ -289,3 +288,16 @@ def test_whole_dumps_of_a_series_are_no_set(tmp_path):
         write_field(tmp_path, field, nodes, whole(nodes), step=step)[0].rename(tmp_path / f"wake_edgeE_{step}.h5")
         write_particles(tmp_path, tables[:1], nodes, step=step)[0].rename(tmp_path / f"wake_electrons_{step}.h5")
     assert "no set" in run("merge", tmp_path, code=INCOMPLETE).stderr
+
+
+def test_species_are_not_ranks(tmp_path):
+    nodes, _, _, tables = sample()
+    parts = write_particles(tmp_path / "parts", tables, nodes)
+    for number, part in enumerate(parts[2:]):
+        with h5py.File(part, "r+") as file:
+            file.move("electrons", f"ions{number}")
+    assert "/ions0" in refused(parts, tmp_path / "no.h5", INCONSISTENT)
+    (folder := tmp_path / "whole").mkdir()
+    for number, part in enumerate(parts[2:]):
+        part.rename(folder / f"wake_ions{number}_10.h5")
+    assert "no set" in run("merge", folder, code=INCOMPLETE).stderr

@@ -53,13 +53,17 @@ def merge_in_place(folder, left, *flags):
         sets = json.loads(run("merge", folder, "--json", *flags, *more).stdout)["sets"]
         return {entry["status"] for entry in sets}
 
-    spare = shutil.copytree(folder, folder.with_name(folder.name + "-at-once"))
+    at_once, resumed = (shutil.copytree(folder, f"{folder}-{name}") for name in ("at-once", "resumed"))
     assert statuses() == {"merged"}
     assert statuses("--verify") == {"already_merged"}
     assert statuses("--delete-inputs") == {"already_merged"}
     after = snapshot(folder)
     assert statuses("--delete-inputs") == {"already_merged"}
     assert snapshot(folder) == after
-    run("merge", spare, "--delete-inputs", *flags)
-    for place in (folder, spare):
+    run("merge", at_once, "--delete-inputs", *flags)
+    # As if a deletion had been interrupted after its first part.
+    run("merge", resumed, "--verify", *flags)
+    max(path for path in snapshot(resumed) if str(path.relative_to(resumed)) not in left).unlink()
+    run("merge", resumed, "--delete-inputs", *flags)
+    for place in (folder, at_once, resumed):
         assert {str(path.relative_to(place)) for path in snapshot(place)} == set(left)

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::izip;
 
-use super::{Axis, Blocks, Convention, Identity, Overlap, Placement, ReadDataset, Recipe, Set, Shape};
+use super::{Axes, Axis, Blocks, Convention, Identity, Overlap, Placement, ReadDataset, Recipe, Set, Shape};
 use crate::error::Result;
 use crate::model::{Array, Dataset, Part, Storage};
 use crate::{names, text};
@@ -105,7 +105,7 @@ fn check_one_set(set: &Set) -> Result<()> {
     }
 }
 
-fn locate(part: &Part, path: &str, dataset: &Dataset) -> Result<super::Axes> {
+fn locate(part: &Part, path: &str, dataset: &Dataset) -> Result<Axes> {
     let [start, count] = if part.attribute(path, VERSION_3[0]).is_some() { VERSION_3 } else { VERSION_2 };
     let (starts, counts) = (part.integers(path, start)?, part.integers(path, count)?);
     let totals = part.integers(path, "global_shape")?;

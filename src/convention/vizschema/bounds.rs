@@ -4,7 +4,7 @@ use itertools::{Itertools, izip};
 
 use crate::convention::{Edit, Recipe, Set};
 use crate::error::Result;
-use crate::model::{Array, Part};
+use crate::model::Part;
 
 /// An attribute's name, then its name in older files.
 pub type Names = [&'static str; 2];
@@ -50,7 +50,7 @@ pub fn unite<'a>(set: &Set, object: &str, parts: impl Iterator<Item = &'a Part> 
         let corner = corners.into_iter().reduce(|a, b| izip!(a, b).map(|(a, b)| outer(a, b)).collect());
         let widest = copies.iter().rev().max_by_key(|copy| copy.datatype.size());
         if let Some((corner, widest)) = corner.zip(widest).filter(|_| set.agreed(object, name).is_err()) {
-            recipe.edit(object, name, Edit::Set(Array::with_floats(widest, &corner)));
+            recipe.edit(object, name, Edit::Set(widest.with_floats(&corner)));
         }
     }
 }

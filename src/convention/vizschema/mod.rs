@@ -3,6 +3,7 @@
 mod bounds;
 mod line;
 mod mesh;
+mod pieces;
 
 use std::sync::Arc;
 
@@ -40,6 +41,7 @@ impl Convention for VizSchema {
                 }
             }
         }
+        objects.check_alike()?;
         objects.of_type("limits").for_each(|group| bounds::unite(set, group, set.parts.iter(), &mut recipe));
         objects.of_type("runInfo").for_each(|group| keep_lowest(set, group, &mut recipe));
         objects.drop_domain_names(&mut recipe);
@@ -84,6 +86,23 @@ impl<'a> Objects<'a> {
         let target = Set::beside(object, &text(self.set, object, attribute)?);
         let target = self.set.parts.iter().find_map(|part| part.follow(&target))?;
         self.types.get_key_value(target.as_str()).map(|(path, name)| (*path, name.as_str()))
+    }
+
+    /// Each field and species has files of its own, so `ions1_5.h5` and `ions2_5.h5` are not two ranks.
+    fn check_alike(&self) -> Result<()> {
+        let set = self.set;
+        let data = self.datasets_of_type("variable").chain(self.datasets_of_type("variableWithMesh"));
+        let (shared, lone): (Vec<&str>, Vec<&str>) =
+            data.partition(|path| set.holders(path).nth(1).is_some() || text(set, path, "vsMD").is_some());
+        let held = |part: &Part, paths: &[&'a str]| paths.iter().copied().find(|path| part.dataset(path).is_some());
+        let unshared = set.parts.iter().filter(|part| held(part, &shared).is_none());
+        let mut strangers = unshared.filter_map(|part| Some((part, held(part, &lone)?)));
+        match strangers.nth(usize::from(shared.is_empty())) {
+            Some((part, path)) => Err(part
+                .fault(format_args!("it holds {path}, and no variable that another part has"))
+                .hint("is it the dump of another field or species?")),
+            None => Ok(()),
+        }
     }
 
     /// `vsMD` joins objects into one for display. It stays only where the merged file still has several to join.
