@@ -42,6 +42,7 @@ mod workers;
 use std::path::{Path, PathBuf};
 
 pub use error::{Error, ErrorKind, Result};
+pub use inspect::inspect;
 pub use open::open;
 pub use options::{AxisOrder, Chunks, Compress, Options, Shard, Size};
 pub use progress::Progress;

@@ -5,7 +5,10 @@ use crate::report::Outcome;
 
 /// Receives progress, from any thread. `()` ignores it.
 pub trait Progress: Sync {
-    /// So many more bytes are to be copied or verified.
+    /// The inputs hold so many sets.
+    fn found(&self, _sets: usize) {}
+
+    /// So many more bytes are to be copied or verified. It is called once for each set that has any.
     fn planned(&self, _bytes: u64) {}
 
     /// So many more bytes are done.

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Array, Attribute, Stamp};
+use crate::error::{Error, Result};
+use crate::model::{Array, Attribute, HashSet, Part, Stamp};
+use crate::names::{self, RealFolders};
 use crate::options::Options;
 use crate::plan::Plan;
 use crate::report::{Missing, Report, Status};
@@ -26,7 +28,7 @@ pub struct Provenance {
     pub version: String,
     /// The name that the file was given.
     pub output: String,
-    /// The folder of the first part.
+    /// The deepest folder that held all parts.
     pub folder: String,
     /// The convention that placed the pieces.
     pub convention: String,
@@ -50,9 +52,34 @@ pub struct Provenance {
     pub parts: Vec<PartRecord>,
 }
 
-/// A part's file name, its rank, its size, and a fingerprint of its inode and times. A companion file has no rank.
+/// One file that was merged. It is stored as an array of its fields, since a set may have 100,000.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PartRecord(pub String, pub Option<u64>, pub u64, pub String);
+#[serde(from = "StoredPart", into = "StoredPart")]
+#[non_exhaustive]
+pub struct PartRecord {
+    /// Its path from [`Provenance::folder`].
+    pub name: String,
+    /// A companion file has none.
+    pub rank: Option<u64>,
+    /// The size of the file.
+    pub bytes: u64,
+    /// A hash of its inode, size and times, which only says whether it is still the same file.
+    pub fingerprint: String,
+}
+
+type StoredPart = (String, Option<u64>, u64, String);
+
+impl From<StoredPart> for PartRecord {
+    fn from((name, rank, bytes, fingerprint): StoredPart) -> Self {
+        Self { name, rank, bytes, fingerprint }
+    }
+}
+
+impl From<PartRecord> for StoredPart {
+    fn from(part: PartRecord) -> Self {
+        (part.name, part.rank, part.bytes, part.fingerprint)
+    }
+}
 
 pub(crate) fn file_name(path: &Path) -> String {
     text::from_path(path.file_name().unwrap_or_default())
@@ -66,14 +93,24 @@ pub(crate) fn fingerprint(stamp: Stamp) -> String {
 
 impl Provenance {
     pub(crate) fn new(plan: &Plan, output: &Path, options: &Options) -> Self {
-        let record = |(index, part): (usize, &crate::model::Part)| {
-            PartRecord(file_name(&part.path), plan.ranks.get(index).copied(), part.stamp.size, fingerprint(part.stamp))
+        let real = &mut RealFolders::default();
+        let folder =
+            names::common_folder(plan.ranked_parts().iter().map(|part| real.folder_of(&part.path).to_owned()).dedup());
+        let record = |(index, part): (usize, &Part)| {
+            let path = real.path(&part.path);
+            let name = text::from_path(path.strip_prefix(&folder).unwrap_or(&path));
+            PartRecord {
+                name,
+                rank: plan.ranks.get(index).copied(),
+                bytes: part.stamp.size,
+                fingerprint: fingerprint(part.stamp),
+            }
         };
         Self {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").into(),
             output: file_name(output),
-            folder: text::from_path(crate::names::real_folder(&plan.parts[0].path)),
+            folder: text::from_path(&folder),
             convention: plan.convention.into(),
             step: plan.step.clone(),
             options: options.shaping(),
@@ -93,24 +130,47 @@ impl Provenance {
     /// If the file cannot be read as HDF5, or its record is damaged or of a later format.
     pub fn read(file: impl AsRef<Path>) -> Result<Option<Self>> {
         let file = file.as_ref();
-        h5::root_attribute(file, ATTRIBUTE)?
-            .map(|value| Self::parse(&value.text().unwrap_or_default(), file))
-            .transpose()
+        h5::root_attribute(file, ATTRIBUTE)?.map(|value| Self::of(&value, file)).transpose()
     }
 
-    fn parse(json: &str, file: &Path) -> Result<Self> {
-        let fault = |cause: &dyn std::fmt::Display| {
-            Error::new(
-                ErrorKind::Inconsistent,
-                format_args!("the provenance of {} cannot be read: {cause}", file.display()),
-            )
-            .about(file)
-        };
-        let value: Value = serde_json::from_str(json).map_err(|cause| fault(&cause))?;
-        match value.get("format").and_then(Value::as_u64) {
-            Some(later) if later > FORMAT => Err(fault(&format_args!("its format {later} needs a later h5stitch"))),
-            _ => serde_json::from_value(value).map_err(|cause| fault(&cause)),
+    /// Whether a file is an output, even one whose record cannot be understood.
+    pub(crate) fn is_in(file: &Path) -> bool {
+        matches!(h5::root_attribute(file, ATTRIBUTE), Ok(Some(_)))
+    }
+
+    pub(crate) fn of(attribute: &Array, file: &Path) -> Result<Self> {
+        Self::parse(&attribute.text().unwrap_or_default()).map_err(|cause| {
+            Error::inconsistent(format_args!("the provenance of {} cannot be read: {cause}", file.display()))
+                .about(file)
+        })
+    }
+
+    fn parse(json: &str) -> Result<Self, Box<dyn std::error::Error>> {
+        /// All that every format has.
+        #[derive(Deserialize)]
+        struct Version {
+            format: u64,
         }
+        let record: Self = match serde_json::from_str::<Version>(json)?.format {
+            FORMAT => serde_json::from_str(json)?,
+            0 => return Err("there is no format 0".into()),
+            later => return Err(format!("its format {later} needs a later h5stitch").into()),
+        };
+        if record.count() == 0 || record.differing.values().any(|values| values.len() != record.parts.len()) {
+            return Err("its list of parts is incomplete".into());
+        }
+        Ok(record)
+    }
+
+    /// An attribute whose values by rank are not those that a plan of the same set has.
+    pub(crate) fn first_unlike<'a>(&'a self, plan: &'a Plan) -> Option<&'a str> {
+        let ranks = self.count();
+        // A companion may since have been replaced by the merged file.
+        let by_rank = |all: &'a BTreeMap<String, Vec<Option<String>>>, name: &str| {
+            all.get(name)?.get(..ranks).filter(|values| !values.iter().flatten().all_equal())
+        };
+        let mut names = self.differing.keys().chain(plan.differing.keys()).map(String::as_str);
+        names.find(|name| ranks == plan.ranks.len() && by_rank(&self.differing, name) != by_rank(&plan.differing, name))
     }
 
     pub(crate) fn attribute(&self) -> Attribute {
@@ -120,11 +180,11 @@ impl Provenance {
 
     /// The parts that belong to a rank.
     pub(crate) fn count(&self) -> usize {
-        self.parts.iter().filter(|part| part.1.is_some()).count()
+        self.parts.iter().filter(|part| part.rank.is_some()).count()
     }
 
-    pub(crate) fn names(&self) -> crate::model::HashSet<&str> {
-        self.parts.iter().map(|part| part.0.as_str()).collect()
+    pub(crate) fn file_names(&self) -> HashSet<&str> {
+        self.parts.iter().filter_map(|part| part.name.rsplit('/').next()).collect()
     }
 
     pub(crate) fn report(&self, output: &Path, status: Status) -> Report {

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::error::Result;
+use super::FoundSet;
+use crate::error::{Error, Result};
+use crate::gather::{Gather, Route, Scratch};
 use crate::h5::{Signature, signature};
 use crate::model::Part;
 use crate::names::{self, Name};
-use crate::plan::{Arrangement, Origin, Plan};
+use crate::plan::{Arrangement, Origin, Placed, Plan};
 use crate::provenance::{self, Provenance};
 use crate::session::Session;
 use crate::{progress, scan, text};
@@ -20,33 +23,69 @@ use crate::{progress, scan, text};
 const SAMPLES: usize = 4;
 /// As much of a classic netCDF file as is searched for the marks of a decomposition.
 const CLASSIC_HEADER: u64 = 64 << 10;
+/// A rank may be written as its place in a process grid, as in `u_2_0_1.h5`.
+const MOST_NUMBERS_A_RANK: usize = 3;
+/// A replicated dataset up to this size may be the time.
+const LARGEST_CLOCK: u64 = 4 << 10;
 
 type Target<'a> = &'a (dyn Fn(&Path) -> PathBuf + Sync);
-/// The parts of each set, by the name that its merged file would have beside them.
-type Sets = BTreeMap<PathBuf, Vec<PathBuf>>;
 
-/// Also returns the files that are in no set. `target` says where a merged file really goes.
-pub fn group(files: Vec<PathBuf>, session: &Session, target: Target) -> Result<(Sets, Vec<PathBuf>)> {
-    let (mut sets, mut others) = (Sets::new(), Vec::new());
-    let mut add = |name: &Name, rank: Option<Vec<Range<usize>>>| match rank {
-        Some(rank) => sets.entry(name.without_rank(&rank)).or_default().push(text::to_path(&name.text)),
-        None => others.push(text::to_path(&name.text)),
+/// Which of a name's candidates make the rank.
+struct Verdict {
+    numbers: Range<usize>,
+    is_doubtful: bool,
+}
+
+impl From<usize> for Verdict {
+    fn from(number: usize) -> Self {
+        Self { numbers: number..number + 1, is_doubtful: false }
+    }
+}
+
+/// The sets, each with the name that its merged file would have beside its parts, and the files that are in no set.
+/// `target` says where a merged file really goes.
+pub fn group(files: Vec<PathBuf>, session: &Session, target: Target) -> Result<(Vec<FoundSet>, Vec<PathBuf>)> {
+    let (mut sets, mut others) = (BTreeMap::new(), Vec::new());
+    let mut add = |name: &Name, rank: Option<Vec<Range<usize>>>, is_doubtful: bool| {
+        let Some(output) = rank.map(|rank| name.without_rank(&rank)) else { return others.push(name.path()) };
+        // Parts that are named in different ways are different sets, even if their merged names are the same.
+        let new = || FoundSet { fault: is_doubtful.then(|| doubt(name)), ..FoundSet::new(output.clone(), Vec::new()) };
+        sets.entry((text::from_path(&output), name.skeleton())).or_insert_with(new).parts.push(name.path());
     };
     let names = files.iter().sorted_by_cached_key(|path| names::natural_order(path)).map(|path| Name::new(path));
     if let Some(pattern) = &session.pattern {
-        names.for_each(|name| add(&name, pattern.find_rank(&name)));
-        return Ok((sets, others));
+        names.for_each(|name| add(&name, pattern.find_rank(&name), false));
+    } else {
+        let families = names.into_group_map_by(|name| name.replacing(&name.rank_candidates(), "\0"));
+        let families = families.into_iter().sorted_by(|a, b| a.0.cmp(&b.0)).map(|(_, names)| names).collect_vec();
+        let verdicts = session.workers.for_files(&families, |names| {
+            progress::check(session.progress)?;
+            Ok(Family { names, session, target }.rank())
+        })?;
+        for (name, verdict) in
+            families.iter().zip(&verdicts).flat_map(|(names, verdict)| names.iter().map(move |name| (name, verdict)))
+        {
+            let rank = verdict.as_ref().map(|verdict| name.rank_candidates()[verdict.numbers.clone()].to_vec());
+            add(name, rank, verdict.as_ref().is_some_and(|verdict| verdict.is_doubtful));
+        }
     }
-    let families = names.into_group_map_by(|name| name.replacing(&name.rank_candidates(), "\0"));
-    let families = families.into_iter().sorted_by(|a, b| a.0.cmp(&b.0)).map(|(_, names)| names).collect_vec();
-    let verdicts = session.workers.for_files(&families, |names| {
-        progress::check(session.progress)?;
-        Ok(Family { names, session, target }.rank())
-    })?;
-    for (names, rank) in families.iter().zip(verdicts) {
-        names.iter().for_each(|name| add(name, rank.map(|rank| vec![name.rank_candidates()[rank].clone()])));
+    let mut sets = sets.into_values().collect_vec();
+    // A pattern may match the outputs of an earlier run as well.
+    if session.pattern.is_some() {
+        let is_merged = session.workers.for_files(&sets, |set| Ok(Provenance::is_in(&set.parts[0])))?;
+        for (set, _) in sets.iter_mut().zip(is_merged).filter(|(_, is_merged)| *is_merged) {
+            others.extend(set.parts.extract_if(.., |part| Provenance::is_in(part)));
+        }
+        sets.retain(|set| !set.parts.is_empty());
     }
     Ok((sets, others))
+}
+
+fn doubt(name: &Name) -> Error {
+    let path = name.path();
+    Error::inconsistent(format_args!("more than one number in {} could be the rank", path.display()))
+        .about(&path)
+        .hint("the files state neither rank nor step; say which is which, as in --pattern 'base_{rank}_{step}.h5'")
 }
 
 /// Files whose names differ only in numbers.
@@ -57,40 +96,78 @@ struct Family<'a> {
 }
 
 impl Family<'_> {
-    /// Which of the names' candidates is the rank, if the files are parts at all.
-    fn rank(&self) -> Option<usize> {
+    /// `None` if the files are not parts at all.
+    fn rank(&self) -> Option<Verdict> {
         let first = &self.names[0];
         let last = first.rank_candidates().len().checked_sub(1)?;
-        let samples = spread(self.names).map(|name| (name, text::to_path(&name.text))).collect_vec();
         let is_evident = first.evident_rank().is_some();
         if is_evident && !self.pairs(last).is_empty() {
-            return Some(last);
+            return Some(last.into());
         }
-        if !first.has_hdf5_extension() && samples.iter().all(|(_, path)| signature(path) == Signature::Other) {
+        let is_foreign = |name: &Name| signature(&name.path()) == Signature::Other && name.path().exists();
+        if !first.has_hdf5_extension() && spread(self.names).all(is_foreign) {
             return None;
         }
-        let numbers = if is_evident { last..=last } else { 0..=last };
-        // An earlier merge has settled it, even if only one part is left.
-        let was_merged = |number: &usize| {
-            samples.iter().any(|(name, path)| {
-                let output = (self.target)(&name.without_rank(&name.rank_candidates()[*number..=*number]));
-                matches!(Provenance::read(output), Ok(Some(record)) if record.names().contains(provenance::file_name(path).as_str()))
+        let numbers = if is_evident { last..last + 1 } else { 0..last + 1 };
+        (self.as_merged_before(&numbers))
+            .or_else(|| self.by_pairs(&numbers))
+            .or_else(|| self.by_single_files(&numbers, is_evident))
+            // Another job may have merged and deleted them just now.
+            .or_else(|| {
+                spread(self.names).any(|name| !name.path().exists()).then(|| self.as_merged_before(&numbers))?
             })
+    }
+
+    /// An earlier merge settles it, even if only one part is left.
+    fn as_merged_before(&self, numbers: &Range<usize>) -> Option<Verdict> {
+        let lengths = 1..=MOST_NUMBERS_A_RANK.min(numbers.len());
+        let mut runs =
+            lengths.flat_map(|length| (numbers.start..=numbers.end - length).rev().map(move |at| at..at + length));
+        let was_merged = |run: &Range<usize>, name: &Name| {
+            let output = (self.target)(&name.without_rank(&name.rank_candidates()[run.clone()]));
+            let Ok(Some(record)) = Provenance::read(output) else { return false };
+            let rest = |part: &provenance::PartRecord| {
+                let name = Name::new(&text::to_path(&part.name));
+                name.rank_candidates().get(run.clone()).map(|rank| name.replacing(rank, ""))
+            };
+            record.file_names().contains(provenance::file_name(&name.path()).as_str())
+                && record.parts.iter().filter(|part| part.rank.is_some()).map(rest).all_equal()
         };
-        let numbers = numbers.rev();
-        (numbers.clone().find(was_merged))
-            .or_else(|| {
-                numbers.clone().find(|&number| {
-                    self.pairs(number).iter().any(|pair| self.plan(pair).is_some_and(|plan| is_distributed(&plan)))
-                })
-            })
-            .or_else(|| {
-                // No two files go together. If one is a part even so, it must be refused, not passed over.
-                let (name, stated) =
-                    samples.iter().find_map(|(name, path)| Some((name, self.stands_as_part(path, is_evident)?)))?;
-                let values = name.rank_candidates().iter().map(|number| name.value(number)).collect_vec();
-                numbers.max_by_key(|&number| (Some(values[number]) == stated, !self.pairs(number).is_empty(), number))
-            })
+        let numbers = runs.find(|run| spread(self.names).any(|name| was_merged(run, name)))?;
+        Some(Verdict { numbers, is_doubtful: false })
+    }
+
+    /// The number in which two files differ that go together.
+    fn by_pairs(&self, numbers: &Range<usize>) -> Option<Verdict> {
+        let plan =
+            |number| Some((number, self.pairs(number).iter().find_map(|pair| self.plan(pair).filter(is_distributed))?));
+        let mut fitting = numbers.clone().filter_map(plan).map(|(number, plan)| (number, Arc::new(plan))).collect_vec();
+        let last = fitting.last()?.0;
+        if fitting.len() > 1 {
+            fitting.retain(|(_, plan)| self.clocks_agree(plan));
+        }
+        let numbers = fitting.first().map_or(last, |first| first.0)..fitting.last().map_or(last, |last| last.0) + 1;
+        let is_grid = || {
+            numbers.len() == fitting.len().min(MOST_NUMBERS_A_RANK)
+                && fitting.iter().all(|(_, plan)| moves_a_block(plan))
+        };
+        Some(if numbers.len() == 1 || is_grid() {
+            Verdict { numbers, is_doubtful: false }
+        } else {
+            Verdict { is_doubtful: true, ..last.into() }
+        })
+    }
+
+    /// No two files go together. If one is a part even so, it must be refused, not passed over.
+    fn by_single_files(&self, numbers: &Range<usize>, is_evident: bool) -> Option<Verdict> {
+        let is_damaged =
+            |name: &Name| matches!(signature(&name.path()), Signature::Hdf5 { .. }) && scan::one(&name.path()).is_err();
+        let (name, stated) = (spread(self.names)
+            .find_map(|name| Some((name, self.stands_as_part(&name.path(), is_evident)?))))
+        .or_else(|| (self.names.len() > 1 && spread(self.names).all(is_damaged)).then(|| (&self.names[0], None)))?;
+        let values = name.rank_candidates().iter().map(|number| name.value(number)).collect_vec();
+        let merit = |&number: &usize| (Some(values[number]) == stated, !self.pairs(number).is_empty(), number);
+        numbers.clone().max_by_key(merit).map(Verdict::from)
     }
 
     /// A few pairs of files that differ in this number alone.
@@ -98,13 +175,23 @@ impl Family<'_> {
         let others = |name: &&Name| name.replacing(&name.rank_candidates()[number..=number], "\0");
         let lines = self.names.iter().into_group_map_by(others).into_iter().sorted_by(|a, b| a.0.cmp(&b.0));
         let pairs = lines.flat_map(|(_, line)| line.into_iter().tuple_windows().map(|(a, b)| [a, b])).collect_vec();
-        spread(&pairs).map(|pair| pair.map(|name| text::to_path(&name.text))).collect()
+        spread(&pairs).map(|pair| pair.map(Name::path)).collect()
     }
 
     fn plan(&self, paths: &[PathBuf]) -> Option<Plan> {
         let parts: Vec<Part> =
             paths.iter().map(|path| scan::one(path).ok().filter(is_no_output)).collect::<Option<_>>()?;
         self.session.plan_sample(parts).ok()
+    }
+
+    /// A plan compares attributes, but some codes keep the time in a dataset.
+    fn clocks_agree(&self, plan: &Arc<Plan>) -> bool {
+        let (gather, scratch) =
+            (Gather::new(plan.clone(), Route::Tuned, &self.session.workers), &mut Scratch::default());
+        let clocks = plan.placed.iter().filter(|placed| is_replicated(placed));
+        clocks
+            .filter(|placed| (1..=LARGEST_CLOCK).contains(&plan.dataset(placed).bytes()))
+            .all(|placed| gather.read(placed, &plan.dataset(placed).whole(), scratch).is_ok())
     }
 
     /// `Some`, with the rank that it states, if the file by itself shows that it is one of several.
@@ -133,10 +220,22 @@ fn is_no_output(part: &Part) -> bool {
     part.attribute("/", provenance::ATTRIBUTE).is_none()
 }
 
+fn is_replicated(placed: &Placed) -> bool {
+    matches!(placed.origin, Origin::Pieces { arrangement: Arrangement::Replicated, .. })
+}
+
 fn is_distributed(plan: &Plan) -> bool {
-    plan.placed
-        .iter()
-        .any(|placed| !matches!(placed.origin, Origin::Pieces { arrangement: Arrangement::Replicated, .. }))
+    !plan.placed.iter().all(is_replicated)
+}
+
+/// Whether the files' own metadata puts them in different places.
+fn moves_a_block(plan: &Plan) -> bool {
+    plan.placed.iter().any(|placed| match &placed.origin {
+        Origin::Pieces { coverage, arrangement: Arrangement::Blocks { .. } } => {
+            !coverage.pieces.iter().map(|piece| &piece.region.start).all_equal()
+        }
+        _ => false,
+    })
 }
 
 /// A few items from all over a list.

@@ -1,5 +1,7 @@
 //! Turns files, globs, folders and `@list`s into files.
 
+use std::fs::DirEntry;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::{Component, Path, PathBuf};
 
 use itertools::Itertools;
@@ -8,7 +10,9 @@ use crate::error::{Error, Result};
 use crate::workers::Workers;
 use crate::{names, text};
 
-pub const DEEPEST_FOLDER: usize = 64;
+const DEEPEST_FOLDER: usize = 64;
+/// A copy of a part that someone has set aside is no part.
+const SPARE_COPIES: [&str; 5] = ["~", ".bak", ".old", ".orig", ".tmp"];
 
 #[derive(Default)]
 pub struct Listing {
@@ -16,11 +20,47 @@ pub struct Listing {
     pub named: Vec<PathBuf>,
     /// Found in folders.
     pub found: Vec<PathBuf>,
-    /// The names and globs that match nothing.
-    pub unmatched: Vec<PathBuf>,
+    /// The names, other than globs, of files that do not exist.
+    pub absent: Vec<PathBuf>,
+    pub globs: Vec<Glob>,
     pub folders: Vec<PathBuf>,
+    /// For each folder that could not be listed.
+    pub faults: Vec<Error>,
     /// The folders that the inputs start from.
     bases: Vec<PathBuf>,
+}
+
+pub struct Glob {
+    pub text: PathBuf,
+    /// The folders that its last step was tried in.
+    pub folders: Vec<PathBuf>,
+    pub matches_nothing: bool,
+    last: Step,
+}
+
+/// One name of a glob. The `glob` crate's own walk would pass over names that are not UTF-8.
+struct Step {
+    text: String,
+    pattern: Option<glob::Pattern>,
+}
+
+impl Step {
+    fn new(step: Component) -> Self {
+        let text = text::from_path(step);
+        Self { pattern: glob::Pattern::new(&text).ok(), text }
+    }
+
+    /// As in a shell, a step that is no pattern stands for itself.
+    fn matches(&self, name: &str) -> bool {
+        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        name == self.text || self.pattern.as_ref().is_some_and(|pattern| pattern.matches_with(name, options))
+    }
+}
+
+impl Glob {
+    pub fn matches_name(&self, name: &str) -> bool {
+        self.last.matches(name)
+    }
 }
 
 impl Listing {
@@ -31,14 +71,13 @@ impl Listing {
         }
         workers.probe(&inputs);
         let mut listing = Self::default();
-        for (input, is_folder) in
-            inputs.iter().zip(workers.for_files(&inputs, |input| Ok(input.metadata().map(|file| file.is_dir())))?)
-        {
+        let kinds = workers.for_files(&inputs, |input| Ok(input.metadata().map(|file| file.is_dir())))?;
+        for (input, is_folder) in inputs.iter().zip(kinds) {
             match is_folder {
-                Ok(true) => listing.add_folder(input)?,
+                Ok(true) => listing.add_folder(input),
                 Err(_) if is_glob(input) => listing.add_glob(input, workers)?,
                 other => {
-                    listing.unmatched.extend(other.is_err().then(|| input.clone()));
+                    listing.absent.extend(other.is_err().then(|| input.clone()));
                     listing.bases.push(names::folder_of(input).to_owned());
                     listing.named.push(input.clone());
                 }
@@ -48,47 +87,91 @@ impl Listing {
         Ok(listing)
     }
 
-    fn add_folder(&mut self, folder: &Path) -> Result<()> {
+    /// The files in a folder, and with `is_deep` those below it, as far as they can be listed.
+    pub fn files_in(folder: &Path, is_deep: bool) -> Vec<PathBuf> {
+        let mut listing = Self::default();
+        listing.walk(folder, if is_deep { DEEPEST_FOLDER } else { 0 }, &mut Vec::new());
+        listing.found
+    }
+
+    fn add_folder(&mut self, folder: &Path) {
         self.bases.push(folder.to_owned());
         self.folders.push(folder.to_owned());
-        walk(folder, DEEPEST_FOLDER, &mut self.found)
+        self.walk(folder, DEEPEST_FOLDER, &mut Vec::new());
     }
 
     fn add_glob(&mut self, glob: &Path, workers: &Workers) -> Result<()> {
-        let pattern = glob.to_string_lossy();
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let matches = glob::glob_with(&pattern, options)
-            .map_err(|cause| Error::usage(format_args!("'{pattern}' is not a glob: {cause}")))?;
-        let matches: Vec<PathBuf> =
-            matches.try_collect().map_err(|cause: glob::GlobError| Error::unreadable(cause.path(), cause.error()))?;
-        self.unmatched.extend(matches.is_empty().then(|| glob.to_owned()));
-        self.bases.push(fixed_folder(glob));
+        let steps = glob.components().collect_vec();
+        let (mut folders, mut matches) = (Vec::new(), vec![PathBuf::new()]);
+        for &step in &steps {
+            folders = std::mem::take(&mut matches);
+            folders.iter().for_each(|folder| self.follow(folder, step, &mut matches));
+        }
         workers.probe(&matches);
-        for (path, is_folder) in matches.iter().zip(workers.for_files(&matches, |path| Ok(path.is_dir()))?) {
-            if is_folder { self.add_folder(path)? } else { self.named.push(path.clone()) }
+        let kinds = workers.for_files(&matches, |path| Ok(path.symlink_metadata().ok().map(|_| path.is_dir())))?;
+        let fixed: PathBuf = steps[..steps.len() - 1].iter().take_while(|step| !is_glob(step.as_ref())).collect();
+        self.bases.push(fixed);
+        let (last, matches_nothing) = (Step::new(steps[steps.len() - 1]), kinds.iter().all(Option::is_none));
+        self.globs.push(Glob { text: glob.to_owned(), folders, matches_nothing, last });
+        for (path, is_folder) in matches.into_iter().zip(kinds) {
+            match is_folder {
+                Some(true) => self.add_folder(&path),
+                Some(false) => self.named.push(path),
+                None => {}
+            }
         }
         Ok(())
     }
 
+    /// Adds what one step of a glob leads to from a folder.
+    fn follow(&mut self, folder: &Path, step: Component, matches: &mut Vec<PathBuf>) {
+        if step.as_os_str() == "**" {
+            let mut below = Self::default();
+            below.walk(folder, DEEPEST_FOLDER, matches);
+            self.faults.append(&mut below.faults);
+        } else if is_glob(step.as_ref()) {
+            let (step, names) = (Step::new(step), self.entries(folder).into_iter().map(|entry| entry.file_name()));
+            matches.extend(names.filter(|name| step.matches(&text::from_path(name))).map(|name| folder.join(name)));
+        } else {
+            matches.push(folder.join(step));
+        }
+    }
+
+    /// Lists the files and the folders under a folder, without hidden ones. Links to folders are not followed.
+    fn walk(&mut self, folder: &Path, depth: usize, folders: &mut Vec<PathBuf>) {
+        folders.push(folder.to_owned());
+        // The folder is closed before those below it are opened.
+        let entries =
+            self.entries(folder).into_iter().map(|entry| (entry.file_name(), entry.file_type())).collect_vec();
+        for (name, kind) in entries {
+            let (path, name) = (folder.join(&name), name.to_string_lossy());
+            match kind {
+                _ if name.starts_with('.') || name == "lost+found" => {}
+                Ok(kind) if kind.is_dir() && depth > 0 => self.walk(&path, depth - 1, folders),
+                _ if SPARE_COPIES.iter().any(|suffix| name.ends_with(suffix)) => {}
+                Ok(kind) if kind.is_file() || kind.is_symlink() && !path.is_dir() => self.found.push(path),
+                _ => {}
+            }
+        }
+    }
+
+    fn entries(&mut self, folder: &Path) -> Vec<DirEntry> {
+        let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+        std::fs::read_dir(folder).and_then(Iterator::collect).unwrap_or_else(|cause| {
+            self.faults
+                .extend((![NotFound, NotADirectory].contains(&cause.kind())).then(|| Error::unreadable(folder, cause)));
+            Vec::new()
+        })
+    }
+
     /// The deepest folder that holds all inputs.
     pub fn root(&self) -> PathBuf {
-        let bases = self.bases.iter().dedup().map(|base| names::real_folder(&base.join("x")));
-        let common = |a: PathBuf, b: PathBuf| {
-            a.components().zip(b.components()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect()
-        };
-        bases.reduce(common).unwrap_or_default()
+        names::common_folder(self.bases.iter().dedup().map(|base| names::real(base)))
     }
 }
 
-pub fn is_glob(path: &Path) -> bool {
+fn is_glob(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().iter().any(|byte| b"*?[".contains(byte))
-}
-
-/// The folder that a name or a glob starts from.
-pub fn fixed_folder(glob: &Path) -> PathBuf {
-    let fixed: PathBuf =
-        names::folder_of(glob).components().take_while(|step: &Component| !is_glob(step.as_ref())).collect();
-    if fixed.as_os_str().is_empty() { ".".into() } else { fixed }
 }
 
 /// `@file` stands for the lines of that file, and `@-` for those of standard input.
@@ -97,22 +180,10 @@ fn read_list(input: &Path) -> Result<Vec<PathBuf>> {
         return Ok(vec![input.to_owned()]);
     };
     let bytes = std::fs::read(if list == Path::new("-") { Path::new("/dev/stdin") } else { &list });
-    let lines = text::from_bytes(&bytes.map_err(|cause| Error::unreadable(&list, cause))?);
-    Ok(lines.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim().is_empty()).map(text::to_path).collect())
-}
-
-/// Lists the files under a folder, without hidden ones. Links to folders are not followed.
-pub fn walk(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
-    let unreadable = |cause| Error::unreadable(folder, cause);
-    for entry in std::fs::read_dir(folder).map_err(unreadable)?.collect_vec() {
-        let entry = entry.map_err(unreadable)?;
-        let path = entry.path();
-        match entry.file_type() {
-            _ if entry.file_name().as_encoded_bytes().starts_with(b".") || entry.file_name() == "lost+found" => {}
-            Ok(kind) if kind.is_dir() && depth > 0 => walk(&path, depth - 1, files)?,
-            Ok(kind) if kind.is_file() || kind.is_symlink() && !path.is_dir() => files.push(path),
-            _ => {}
-        }
+    let bytes = bytes.map_err(|cause| Error::unreadable(&list, cause))?;
+    if bytes.contains(&0) {
+        return Err(Error::usage(format_args!("{} is not a list of names, one a line", list.display())).about(&list));
     }
-    Ok(())
+    let lines = text::from_bytes(&bytes);
+    Ok(lines.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim().is_empty()).map(text::to_path).collect())
 }

@@ -1,10 +1,11 @@
 //! Finds the sets among the inputs, and names their outputs.
 
 mod confirm;
+mod finished;
 mod inputs;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use inputs::Listing;
 use itertools::Itertools;
@@ -13,8 +14,10 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, ErrorKind, Result};
 use crate::h5::{Signature, signature};
 use crate::model::{HashMap, HashSet};
-use crate::names::{self, Name};
-use crate::provenance::{self, Provenance};
+use crate::names::{self, Name, Numbering, RealFolders};
+use crate::options::Options;
+use crate::plan::Plan;
+use crate::provenance::Provenance;
 use crate::session::Session;
 
 /// The files of one dump, and the name of their merged file.
@@ -27,7 +30,7 @@ pub struct FoundSet {
     pub parts: Vec<PathBuf>,
     /// The most parts that any dump of the same series has.
     pub sibling_parts: usize,
-    /// Why it cannot be merged, where the names already show that.
+    /// Why it cannot be merged, where discovery already shows that.
     pub fault: Option<Error>,
 }
 
@@ -35,94 +38,112 @@ impl FoundSet {
     fn new(output: PathBuf, parts: Vec<PathBuf>) -> Self {
         Self { output, parts, sibling_parts: 0, fault: None }
     }
+
+    /// Stands for an input that yields nothing, so that it fails the run but does not stop it.
+    fn failed(error: Error) -> Self {
+        let input = error.file().map(Path::to_owned).unwrap_or_default();
+        Self { fault: Some(error), ..Self::new(input, Vec::new()) }
+    }
+
+    /// Refuses a set that cannot prove itself complete, and is smaller than other dumps of its series.
+    pub fn check_against_siblings(&self, plan: &Plan, options: &Options) -> Result<()> {
+        let (found, siblings, name) = (plan.ranks.len(), self.sibling_parts, self.output.display());
+        if plan.proved || found >= siblings || options.allow_missing {
+            return Ok(());
+        }
+        let message = format!(
+            "{name} may be incomplete: it has {found} parts where other dumps have {siblings}, and they state no count"
+        );
+        Err(Error::incomplete(message).hint(format_args!("if {found} is right, merge it with --expect-parts {found}")))
+    }
 }
 
 /// All inputs as one set. Of a folder, that is its one set, or else its HDF5 files.
 pub fn one_set(inputs: &[PathBuf], output: &Path, session: &Session) -> Result<FoundSet> {
-    let Listing { mut named, found, unmatched, .. } = Listing::new(inputs, &session.workers)?;
-    if let Some(glob) = unmatched.iter().find(|name| inputs::is_glob(name)).filter(|_| !output.exists()) {
-        return Err(nothing_matches(glob));
+    let Listing { mut named, found, globs, faults, .. } = Listing::new(inputs, &session.workers)?;
+    faults.into_iter().next().map_or(Ok(()), Err)?;
+    // On a rerun, a glob may match the output, or nothing since its parts have been deleted.
+    let record = Provenance::read(output).ok().flatten();
+    let merged = record.as_ref().map(Provenance::file_names).unwrap_or_default();
+    if let Some(glob) =
+        globs.iter().find(|glob| glob.matches_nothing && !merged.iter().any(|name| glob.matches_name(name)))
+    {
+        return Err(nothing_matches(&glob.text));
     }
-    let mut set = FoundSet::new(output.to_owned(), Vec::new());
     if !found.is_empty() {
-        let (sets, others) = confirm::group(found, session, &|_| output.to_owned())?;
+        let (mut sets, others) = confirm::group(found, session, &|_| output.to_owned())?;
         if sets.len() > 1 {
-            let names = sets.keys().take(3).map(|output| output.display()).format(", ");
-            let error =
-                Error::usage(format_args!("the inputs hold {} sets ({names}), but one is needed here", sets.len()));
-            return Err(error.hint("name the parts of one; to merge them all, leave out -o"));
+            let names = sets.iter().take(3).map(|set| set.output.display()).format(", ");
+            let message = format!("the inputs hold {} sets ({names}), but one is needed here", sets.len());
+            return Err(Error::usage(message).hint("name the parts of one; `h5stitch merge` without -o takes them all"));
         }
-        let is_part =
-            |path: &PathBuf| signature(path) != Signature::Other && !matches!(Provenance::read(path), Ok(Some(_)));
-        named.extend(sets.into_values().next().unwrap_or_else(|| others.into_iter().filter(is_part).collect()));
+        let is_part = |path: &PathBuf| signature(path) != Signature::Other && !Provenance::is_in(path);
+        named.extend(sets.pop().map_or_else(|| others.into_iter().filter(is_part).collect(), |set| set.parts));
     }
-    // A rerun's glob may match what the first run wrote.
-    let is_output = |path: &PathBuf| path.file_name() == output.file_name() && crate::sys::is_same_file(path, output);
-    if named.iter().any(is_output) && matches!(Provenance::read(output), Ok(Some(_))) {
-        named.retain(|path| !is_output(path));
+    if record.is_some() {
+        named.retain(|path| path.file_name() != output.file_name() || !crate::sys::is_same_file(path, output));
     }
-    set.parts = named;
-    Ok(set)
+    Ok(FoundSet::new(output.to_owned(), named))
+}
+
+/// As [`one_set`], with the name that the merged file would have beside its parts.
+pub fn named_set(inputs: &[PathBuf], session: &Session) -> Result<FoundSet> {
+    let parts = one_set(inputs, Path::new(""), session)?.parts;
+    let first = parts.first().ok_or_else(|| no_set(inputs))?;
+    let numbering = Numbering::find(&parts.iter().map(PathBuf::as_path).collect_vec(), session.pattern.as_deref());
+    let unnumbered = || if parts.len() == 1 { first.clone() } else { first.with_file_name("merged.h5") };
+    Ok(FoundSet::new(numbering.map_or_else(unnumbered, |numbering| numbering.merged_name()), parts))
+}
+
+/// As [`find_sets`], but there must be one, and only this shard's are returned.
+pub fn all_sets(inputs: &[PathBuf], session: &Session) -> Result<Vec<FoundSet>> {
+    let (options, mut sets) = (session.options, find_sets(inputs, session)?);
+    if sets.is_empty() {
+        let advice =
+            "-o FILE takes the inputs as one set and says what stands against it; --pattern says how parts are named";
+        return Err(no_set(inputs).hint(advice));
+    }
+    // By a hash, not by position: the listing changes while other shards merge and delete.
+    if let Some(shard) = options.shard {
+        let real = &mut RealFolders::default();
+        sets.retain(|set| {
+            let below = options.output_dir.as_ref().and_then(|folder| set.output.strip_prefix(folder).ok());
+            let place = below.map_or_else(|| real.path(&set.output), Path::to_owned);
+            xxhash_rust::xxh3::xxh3_64(place.as_os_str().as_encoded_bytes()) % shard.count == shard.index
+        });
+    }
+    Ok(sets)
 }
 
 /// Every set among the inputs, and every merged file whose parts are gone, in the order of their names.
-pub fn all_sets(inputs: &[PathBuf], session: &Session) -> Result<Vec<FoundSet>> {
-    let (options, listing) = (session.options, Listing::new(inputs, &session.workers)?);
-    let root = listing.root();
-    let target = |beside_parts: &Path| match &options.output_dir {
-        Some(folder) => {
-            let below = names::real_folder(beside_parts).strip_prefix(&root).map(Path::to_owned).unwrap_or_default();
-            folder.join(below).join(beside_parts.file_name().unwrap_or_default())
-        }
-        None => beside_parts.to_owned(),
+pub fn find_sets(inputs: &[PathBuf], session: &Session) -> Result<Vec<FoundSet>> {
+    let listing = Listing::new(inputs, &session.workers)?;
+    let mirror = session.options.output_dir.as_ref().map(|folder| (folder, listing.root()));
+    let target = |beside_parts: &Path| {
+        let Some((folder, root)) = &mirror else { return beside_parts.to_owned() };
+        let below = names::real_folder(beside_parts).strip_prefix(root).map(Path::to_owned).unwrap_or_default();
+        folder.join(below).join(beside_parts.file_name().unwrap_or_default())
     };
-    let tidy =
-        |path: &PathBuf| path.components().filter(|step| *step != std::path::Component::CurDir).collect::<PathBuf>();
-    let files = listing.named.iter().chain(&listing.found).map(tidy).unique().collect_vec();
-    let (groups, mut others) = confirm::group(files, session, &target)?;
-    let mut sets = groups
-        .into_iter()
-        .flat_map(|(beside_parts, parts)| split_collisions(target(&beside_parts), parts))
-        .collect_vec();
+    let tidy = |path: &PathBuf| path.components().filter(|step| *step != Component::CurDir).collect::<PathBuf>();
+    let real = &mut RealFolders::default();
+    let files = listing.named.iter().chain(&listing.found).map(tidy).unique_by(|path| real.path(path)).collect_vec();
+    let (mut sets, others) = confirm::group(files, session, &target)?;
+    sets.iter_mut().for_each(|set| set.output = target(&set.output));
+    mark_collisions(&mut sets, real);
 
-    let finished = finished_outputs(&listing, &mut others, &sets, session)?;
-    for name in &listing.unmatched {
-        let glob = glob::Pattern::new(&provenance::file_name(name)).ok();
-        let is_listed =
-            |part: &str| part == provenance::file_name(name) || glob.as_ref().is_some_and(|glob| glob.matches(part));
-        let is_in_set = sets.iter().any(|set| set.parts.contains(&tidy(name)));
-        if !is_in_set && !finished.iter().any(|(_, record)| record.parts.iter().any(|part| is_listed(&part.0))) {
-            sets.push(FoundSet { fault: Some(nothing_matches(name)), ..FoundSet::new(name.clone(), Vec::new()) });
-        }
-    }
+    let in_no_set: HashSet<&PathBuf> = others.iter().filter(|_| !listing.absent.is_empty()).collect();
+    let absent = listing.absent.iter().filter(|name| in_no_set.contains(&tidy(name))).collect_vec();
+    let finished = finished::find(&listing, others, &sets, session)?;
     let series = |output: &Path| Name::new(output).skeleton();
-    let counts = sets
-        .iter()
-        .map(|set| (series(&set.output), set.parts.len()))
-        .chain(finished.iter().map(|(output, record)| (series(output), record.count())));
-    let most: std::collections::HashMap<String, usize> = counts.into_grouping_map().max();
-    sets.extend(finished.into_iter().map(|(output, _)| FoundSet::new(output, Vec::new())));
-    if sets.is_empty() {
-        let error = Error::incomplete(format_args!(
-            "no set of parts was found in {}",
-            inputs.iter().take(3).map(|input| input.display()).format(", ")
-        ));
-        return Err(error.hint(
-            "-o FILE takes the inputs as one set and says what stands against it; --pattern says how parts are named",
-        ));
-    }
-    sets.iter_mut().for_each(|set| set.sibling_parts = most.get(&series(&set.output)).copied().unwrap_or(0));
-    mark_collisions(&mut sets);
+    let most = (sets.iter().map(|set| (series(&set.output), set.parts.len())))
+        .chain(finished.outputs.iter().map(|(output, record)| (series(output), record.count())))
+        .into_grouping_map()
+        .max();
+    sets.iter_mut().for_each(|set| set.sibling_parts = most[&series(&set.output)]);
+    sets.extend(finished.outputs.iter().map(|(output, _)| FoundSet::new(tidy(output), Vec::new())));
+    let vain = absent.into_iter().chain(finished.vain_globs.iter().map(|glob| &glob.text));
+    sets.extend(vain.map(|input| nothing_matches(input)).chain(listing.faults.iter().cloned()).map(FoundSet::failed));
     sets.sort_by_cached_key(|set| names::natural_order(&set.output));
-    // By a hash, not by position: the listing changes while other shards merge and delete.
-    let shard_of = |set: &FoundSet, count| {
-        let real = names::real_folder(&set.output);
-        let place =
-            options.output_dir.as_ref().and_then(|folder| set.output.strip_prefix(folder).ok()).map(Path::to_owned);
-        let place = place.unwrap_or_else(|| real.join(set.output.file_name().unwrap_or_default()));
-        xxhash_rust::xxh3::xxh3_64(place.as_os_str().as_encoded_bytes()) % count
-    };
-    sets.retain(|set| options.shard.is_none_or(|shard| shard_of(set, shard.count) == shard.index));
     Ok(sets)
 }
 
@@ -130,28 +151,25 @@ fn nothing_matches(input: &Path) -> Error {
     Error::incomplete(format_args!("no file matches {}", input.display())).about(input)
 }
 
-/// Parts that are named in different ways are different sets, even if their merged names are the same.
-fn split_collisions(output: PathBuf, parts: Vec<PathBuf>) -> Vec<FoundSet> {
-    let by_form = parts.into_iter().into_group_map_by(|part| Name::new(part).skeleton()).into_iter().sorted();
-    by_form.map(|(_, parts)| FoundSet::new(output.clone(), parts)).collect()
+fn no_set(inputs: &[PathBuf]) -> Error {
+    let (first, more) =
+        (inputs.iter().take(3).map(|input| input.display()), if inputs.len() > 3 { ", ..." } else { "" });
+    Error::incomplete(format_args!("no set of parts was found in {}{more}", first.format(", ")))
 }
 
-fn mark_collisions(sets: &mut [FoundSet]) {
-    let mut owners: HashMap<PathBuf, Vec<usize>> = HashMap::default();
+fn mark_collisions(sets: &mut [FoundSet], real: &mut RealFolders) {
+    let mut writers: HashMap<PathBuf, Vec<usize>> = HashMap::default();
     for (index, set) in sets.iter().enumerate() {
-        owners.entry(set.output.clone()).or_default().push(index);
+        writers.entry(real.path(&set.output)).or_default().push(index);
     }
     let mut faults = BTreeMap::new();
-    for set in sets.iter() {
-        for part in &set.parts {
-            for &writer in owners.get(part).into_iter().flatten() {
-                faults.insert(writer, format!("it is a part of {}", set.output.display()));
-            }
+    for (set, part) in sets.iter().flat_map(|set| set.parts.iter().map(move |part| (set, part))) {
+        for &writer in writers.get(&real.path(part)).into_iter().flatten() {
+            faults.insert(writer, format!("it is a part of {}", set.output.display()));
         }
     }
-    for rivals in owners.values().filter(|rivals| rivals.len() > 1) {
-        let firsts =
-            rivals.iter().filter_map(|&index| sets[index].parts.first()).map(|part| part.display()).join(" and ");
+    for rivals in writers.values().filter(|rivals| rivals.len() > 1) {
+        let firsts = rivals.iter().take(2).map(|&index| sets[index].parts[0].display()).join(" and ");
         faults.extend(rivals.iter().map(|&index| (index, format!("the sets of {firsts} would both have that name"))));
     }
     for (index, cause) in faults {
@@ -159,37 +177,4 @@ fn mark_collisions(sets: &mut [FoundSet]) {
             Error::new(ErrorKind::Output, format_args!("cannot write {}: {cause}", sets[index].output.display()));
         sets[index].fault = Some(error.hint("merge each by itself with -o"));
     }
-}
-
-/// The merged files among the inputs, or under the output folder, whose parts are gone.
-fn finished_outputs(
-    listing: &Listing,
-    others: &mut Vec<PathBuf>,
-    sets: &[FoundSet],
-    session: &Session,
-) -> Result<Vec<(PathBuf, Provenance)>> {
-    let output_dir = session.options.output_dir.as_ref();
-    // These listings only look for earlier outputs, so a folder that is not there holds none.
-    match output_dir {
-        Some(folder) => _ = inputs::walk(folder, inputs::DEEPEST_FOLDER, others),
-        None => listing
-            .unmatched
-            .iter()
-            .map(|name| inputs::fixed_folder(name))
-            .unique()
-            .for_each(|folder| _ = inputs::walk(&folder, 0, others)),
-    }
-    let real = |path: &Path| names::real_folder(path).join(path.file_name().unwrap_or_default());
-    let mut seen: HashSet<PathBuf> = sets.iter().map(|set| real(&set.output)).collect();
-    let candidates =
-        others.iter().filter(|path| Name::new(path).has_hdf5_extension() || others.len() < 1000).collect_vec();
-    let records = session.workers.for_files(&candidates, |path| Ok(Provenance::read(path).ok().flatten()))?;
-    let root = listing.root();
-    let is_from_inputs =
-        |record: &Provenance| output_dir.is_none() || crate::text::to_path(&record.folder).starts_with(&root);
-    let finished = candidates
-        .into_iter()
-        .zip(records)
-        .filter_map(|(path, record)| Some((path.clone(), record.filter(is_from_inputs)?)));
-    Ok(finished.filter(|(path, _)| seen.insert(real(path))).collect())
 }

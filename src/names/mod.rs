@@ -1,10 +1,12 @@
 //! What the numbers in file names say. Names only propose: the contents of the files decide.
 
+mod folders;
 mod pattern;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+pub use folders::{RealFolders, common_folder, folder_of, real, real_folder};
 use itertools::Itertools;
 pub use pattern::Pattern;
 
@@ -37,6 +39,10 @@ impl Name {
             at += run.len();
         }
         Self { text, numbers }
+    }
+
+    pub fn path(&self) -> PathBuf {
+        text::to_path(&self.text)
     }
 
     pub fn value(&self, number: &Range<usize>) -> u64 {
@@ -95,12 +101,19 @@ impl Name {
     /// The name of the merged file, given where the rank is.
     pub fn without_rank(&self, ranks: &[Range<usize>]) -> PathBuf {
         let mut text = self.text.clone();
+        // A folder that goes takes all its numbers with it.
+        let mut intact = text.len();
         for rank in ranks.iter().rev() {
+            if rank.end > intact {
+                continue;
+            }
             let start = text[..rank.start].rfind('/').map_or(0, |slash| slash + 1);
             if self.is_in_folder_of_its_set(rank) {
                 text.replace_range(start - 1..rank.end, "");
+                intact = start - 1;
             } else if let Some(slash) = text[rank.end..].find('/') {
                 text.replace_range(start..=rank.end + slash, "");
+                intact = start;
             } else {
                 let (before, after) = (&text[start..rank.start], &text[rank.end..]);
                 let bare = before.strip_suffix(SEPARATORS).unwrap_or(before);
@@ -113,6 +126,7 @@ impl Name {
                     ("", None) => format!("merged{after}"),
                     _ => format!("{stem}{after}"),
                 };
+                intact = start + stem.len();
                 text.replace_range(start.., &name);
             }
         }
@@ -132,16 +146,6 @@ fn is_extension(text: &str) -> bool {
 pub fn natural_order(path: &Path) -> (String, Vec<u64>, String) {
     let name = Name::new(path);
     (name.skeleton(), name.numbers.iter().map(|number| name.value(number)).collect(), name.text)
-}
-
-/// The folder that a file is in.
-pub fn folder_of(file: &Path) -> &Path {
-    file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// As [`folder_of`], from the root and without links, if it exists.
-pub fn real_folder(file: &Path) -> PathBuf {
-    folder_of(file).canonicalize().or_else(|_| std::path::absolute(folder_of(file))).unwrap_or_default()
 }
 
 /// The ranks that the names of one set's parts give them.
@@ -172,6 +176,10 @@ impl Numbering {
             return None;
         }
         (0..names[0].numbers.len()).find_map(|back| by(&|name| Some(vec![name.numbers.iter().nth_back(back)?.clone()])))
+    }
+
+    pub fn merged_name(&self) -> PathBuf {
+        self.sample.without_rank(&self.places)
     }
 
     /// Where the part of this rank would be.

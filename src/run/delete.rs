@@ -1,11 +1,15 @@
 //! Deletes the parts of a verified output.
 
+use std::fs::File;
 use std::io::ErrorKind::NotFound;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+
+use itertools::Itertools;
 
 use super::staging;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Kind, Part};
+use crate::model::{HashMap, Kind, Part, Stamp};
 use crate::plan::Plan;
 use crate::session::Session;
 use crate::{names, progress, provenance, sys, text};
@@ -19,44 +23,43 @@ pub fn check_allowed(plan: &Plan, proved_complete: bool, output: &Path) -> Resul
         );
         return Err(Error::incomplete(message).hint("--delete-inputs then needs --expect-parts N"));
     }
-    for (path, object) in plan.tree.entries() {
-        let Kind::ExternalLink { file, .. } = &object.kind else { continue };
-        let file = text::to_path(file);
-        if let Some(part) = plan.parts.iter().find(|part| part.path.file_name() == file.file_name()) {
-            return Err(
-                part.fault(format_args!("{path} is a link into this part, and deleting it would break the link"))
-            );
+    let links = plan.tree.entries().filter_map(|(path, object)| match &object.kind {
+        Kind::ExternalLink { file, .. } => Some((provenance::file_name(&text::to_path(file)), path)),
+        _ => None,
+    });
+    let links: HashMap<String, &str> = links.collect();
+    match plan.parts.iter().find_map(|part| Some((part, links.get(&provenance::file_name(&part.path))?))) {
+        Some((part, path)) => {
+            Err(part.fault(format_args!("{path} is a link into this part, and deleting it would break the link")))
         }
+        None => Ok(()),
     }
-    Ok(())
 }
 
-/// Returns how many files it deleted.
-pub fn delete_parts(plan: &Plan, output: &Path, session: &Session) -> Result<usize> {
-    // The output may be from a run that did not sync, and its folders may be new.
+/// The output may be from a run that did not sync, and its folders may be new.
+fn make_durable(output: &Path, session: &Session) -> Result<()> {
     staging::sync(output, output)?;
     let folder = names::real_folder(output);
     staging::sync(&folder, output)?;
-    if session.options.output_dir.is_some() {
-        folder
-            .ancestors()
-            .skip(1)
-            .take_while(|above| std::fs::File::open(above).is_ok())
-            .try_for_each(|above| staging::sync(above, output))?;
-    }
-    // The last ranks go first: the rows of what an interruption leaves are then still in place, and can be verified.
-    let is_input =
-        |part: &&Part| !sys::is_same_file(&part.path, output) && part.attribute("/", provenance::ATTRIBUTE).is_none();
-    let (ranked, companion) = plan.parts.split_at(plan.ranks.len());
-    let parts: Vec<&Part> = ranked.iter().rev().chain(companion.iter().filter(is_input)).collect();
+    let device =
+        |folder: &Path| File::open(folder).and_then(|folder| folder.metadata()).ok().map(|folder| folder.dev());
+    let mut above = folder
+        .ancestors()
+        .skip(1)
+        .take_while(|above| session.options.output_dir.is_some() && device(above) == device(&folder));
+    above.try_for_each(|above| staging::sync(above, output))
+}
+
+/// Returns how many files it deleted. `verified` is the file that was compared with the parts.
+pub fn delete_parts(plan: &Plan, output: &Path, verified: Stamp, session: &Session) -> Result<usize> {
+    make_durable(output, session)?;
     let unchanged = |part: &&Part| match part.path.metadata() {
         // Another job on the same set has got there first.
         Err(cause) if cause.kind() == NotFound => Ok(false),
         Err(cause) => Err(Error::unreadable(&part.path, cause)),
         Ok(file) => part.check_unchanged((&file).into()).map(|()| true),
     };
-    session.workers.for_files(&parts, unchanged)?;
-    let deleted = session.workers.for_files(&parts, |part| {
+    let delete = |part: &&Part| {
         progress::check(session.progress)?;
         match unchanged(part)?.then(|| std::fs::remove_file(&part.path)) {
             Some(Err(cause)) if cause.kind() != NotFound => {
@@ -66,6 +69,19 @@ pub fn delete_parts(plan: &Plan, output: &Path, session: &Session) -> Result<usi
             }
             removed => Ok(matches!(removed, Some(Ok(())))),
         }
-    })?;
-    Ok(deleted.into_iter().filter(|&deleted| deleted).count())
+    };
+    // The last ranks go first: the rows of what an interruption leaves are then still in place, and can be verified.
+    let ranked = plan.ranked_parts().iter().rev().collect_vec();
+    let is_input =
+        |part: &&Part| !sys::is_same_file(&part.path, output) && part.attribute("/", provenance::ATTRIBUTE).is_none();
+    let companion = plan.parts[ranked.len()..].iter().filter(is_input).collect_vec();
+    session.workers.for_files(&[&ranked[..], &companion].concat(), unchanged)?;
+    // Not by its times, which NFS may still be settling.
+    let now = Stamp::from(&output.metadata().map_err(|cause| Error::unwritable(output, cause))?);
+    if (now.inode, now.size) != (verified.inode, verified.size) {
+        let error = Error::unwritable(output, "another program has replaced it since it was verified");
+        return Err(error.hint("no part was deleted; run the command again"));
+    }
+    let deleted = [session.workers.for_files(&ranked, delete)?, session.workers.for_files(&companion, delete)?];
+    Ok(deleted.iter().flatten().filter(|&&deleted| deleted).count())
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::discover::FoundSet;
 use crate::error::{Error, ErrorKind, Result};
+use crate::h5::{Signature, signature};
 use crate::model::HashSet;
 use crate::provenance::{self, Provenance};
 use crate::report::{Report, Status};
@@ -19,6 +20,7 @@ pub enum Existing {
     /// Not merged from these parts with these options, for the given reason.
     Other {
         reason: String,
+        /// The number of parts that it was merged from, if it may be whole. Where that is unknown, more than any set has.
         whole_parts: Option<usize>,
     },
     Merged(Box<Merged>),
@@ -43,12 +45,16 @@ pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
         Ok(file) if !file.is_file() => return Err(Error::unwritable(output, "it exists, and is not a regular file")),
         _ => {}
     }
-    let Ok(Some(record)) = Provenance::read(output) else {
-        return Ok(Existing::Other { reason: String::new(), whole_parts: None });
+    let record = match Provenance::read(output) {
+        Ok(Some(record)) => record,
+        Err(error) if signature(output) != Signature::Other || std::fs::File::open(output).is_err() => {
+            return Ok(Existing::Other { reason: format!(" ({})", error.message()), whole_parts: Some(usize::MAX) });
+        }
+        _ => return Ok(Existing::Other { reason: String::new(), whole_parts: None }),
     };
     let whole_parts = record.missing.reason.is_none().then(|| record.count());
     let other = |reason: &str| Ok(Existing::Other { reason: format!(", and {reason}"), whole_parts });
-    let names = record.names();
+    let names = record.file_names();
     if let Some(stranger) = set.parts.iter().find(|part| !names.contains(provenance::file_name(part).as_str())) {
         return other(&format!("was not merged from {}", stranger.display()));
     }
@@ -59,7 +65,7 @@ pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
     })?;
     let (parts, stamps): (Vec<PathBuf>, Vec<String>) =
         set.parts.iter().zip(stamps).filter_map(|(part, stamp)| Some((part.clone(), stamp?))).unzip();
-    let recorded: HashSet<&str> = record.parts.iter().map(|part| part.3.as_str()).collect();
+    let recorded: HashSet<&str> = record.parts.iter().map(|part| part.fingerprint.as_str()).collect();
     let rewritten =
         parts.iter().zip(&stamps).find(|(_, stamp)| !recorded.contains(stamp.as_str())).map(|(part, _)| part);
     let is_whole = parts.iter().unique().count() >= record.count();

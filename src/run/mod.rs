@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use set::SetRun;
-pub use staging::abandon;
+pub use staging::{Staged, abandon, remove_dead, remove_owned};
 
 use crate::discover::{self, FoundSet};
 use crate::error::{Error, Result};
@@ -52,6 +52,7 @@ pub fn merge_all(inputs: &[PathBuf], options: &Options, progress: &dyn Progress,
     let sets = team.lead(Phase::Discover, || {
         discover::all_sets(inputs, &session).inspect(|sets| remove_dead_files(sets, options))
     })?;
+    progress.found(sets.len());
     if team.size() > 1 && sets.iter().filter(|set| !set.parts.is_empty()).count() < 2 * team.size() {
         return Ok(sets.iter().map(|set| run(set, &session, team)).collect());
     }
@@ -96,7 +97,7 @@ fn run(set: &FoundSet, session: &Session, team: Team) -> Outcome {
 
 fn remove_dead_files(sets: &[FoundSet], options: &Options) {
     if !options.dry_run {
-        sets.iter().map(|set| names::folder_of(&set.output)).unique().for_each(staging::remove_dead);
+        sets.iter().map(|set| names::folder_of(&set.output)).unique().for_each(remove_dead);
     }
 }
 
@@ -119,6 +120,7 @@ pub fn verify(
     let name = record.map_or_else(|| provenance::file_name(merged), |record| record.output);
     let plan = Arc::new(session.plan(&set.parts, &name, team)?);
     plan.shortfall.clone().filter(|_| !options.allow_missing).map_or(Ok(()), Err)?;
+    progress.planned(plan.bytes() / team.size() as u64);
     SetRun { set: &set, session: &session, team }.verify(&plan, merged, Scope::Whole)?;
     let report = Provenance::new(&plan, merged, &options).report(merged, Status::Verified);
     Ok(Report { verified: true, seconds: started.elapsed().as_secs_f64(), ..report })

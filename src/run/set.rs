@@ -11,6 +11,7 @@ use crate::copy::Copier;
 use crate::discover::FoundSet;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gather::{Gather, Route};
+use crate::model::Stamp;
 use crate::options::Size;
 use crate::plan::Plan;
 use crate::provenance::{self, Provenance};
@@ -38,12 +39,12 @@ impl SetRun<'_> {
         let mut is_ours = false;
         let (mut result, mut parts_left) = match examine()? {
             Existing::Merged(merged) => (self.resume(&merged), merged.parts.len()),
-            absent @ Existing::Absent => (self.write(&absent, &mut is_ours), usize::MAX),
-            other => (self.write(&other, &mut is_ours), 0),
+            existing => (self.write(&existing, &mut is_ours), usize::MAX),
         };
         // Another job on the same set may have published it, or deleted parts, under our hands.
-        while !is_ours
-            && result.as_ref().is_err_and(|error| matches!(error.kind(), ErrorKind::Output | ErrorKind::Incomplete))
+        let may_be_overtaken =
+            |error: &Error| error.kind() == ErrorKind::Incomplete || error.kind() == ErrorKind::Output && !is_ours;
+        while result.as_ref().is_err_and(may_be_overtaken)
             && let Ok(Existing::Merged(merged)) = examine()
             && merged.parts.len() < parts_left
         {
@@ -64,19 +65,28 @@ impl SetRun<'_> {
             return Ok(report);
         }
         let plan = Arc::new(self.session.plan(parts, &self.name(), self.team)?);
+        if scope == Scope::Whole {
+            self.session.require_whole(&plan)?;
+        }
         if options.delete_inputs {
             delete::check_allowed(&plan, report.proved_complete, output)?;
         }
-        self.verify(&plan, output, scope).map_err(|error| match (error.kind(), scope) {
-            (ErrorKind::Mismatch, _) if !untouched => existing::refusal(output, ", and its parts have been rewritten since it was merged").hint(error.message()),
-            (ErrorKind::Mismatch, Scope::Remains { was_verified: false }) => {
-                error.hint("it was not verified while the set was whole, and what is left may be too little to place; no part was deleted")
+        self.session.progress.planned(plan.bytes() / self.team.size() as u64);
+        let explain = |error: Error| match (error.kind(), scope) {
+            (ErrorKind::Mismatch, _) if !untouched => {
+                existing::refusal(output, ", and its parts have been rewritten since it was merged")
+                    .hint(error.message())
             }
+            (ErrorKind::Mismatch, Scope::Remains { was_verified: false }) => error
+                .hint("it was not verified when it was written, and what is left of the set may be too little to place")
+                .hint("no part was deleted"),
             _ => error,
-        })?;
+        };
+        let verified = self.verify(&plan, output, scope).map_err(explain)?;
         report.verified = true;
         if options.delete_inputs && !options.dry_run {
-            report.deleted = self.team.lead(Phase::Publish, || delete::delete_parts(&plan, output, self.session))?;
+            report.deleted =
+                self.team.lead(Phase::Publish, || delete::delete_parts(&plan, output, verified, self.session))?;
         }
         Ok(report)
     }
@@ -87,14 +97,19 @@ impl SetRun<'_> {
         let options = session.options;
         let mut plan = session.plan(&self.set.parts, &self.name(), team)?;
         let record = team.agree(Phase::Plan, || {
-            self.check_complete(&plan)?;
+            self.check_complete(&plan).map_err(|error| match existing {
+                Existing::Other { reason, whole_parts: Some(_) } => {
+                    error.hint(format_args!("{} exists{reason}", output.display()))
+                }
+                _ => error,
+            })?;
             plan.choose_storage(options)?;
             Ok(Provenance::new(&plan, output, options))
         })?;
         let mut staged = None;
         let temporary = team.lead(Phase::Skeleton, || {
             self.check_output(&plan, existing)?;
-            Ok(if options.dry_run { String::new() } else { text::from_path(&staged.insert(self.stage()?).path) })
+            Ok(if options.dry_run { String::new() } else { text::from_path(&staged.insert(self.stage(&plan)?).path) })
         })?;
         if options.dry_run {
             return Ok(record.report(output, Status::Planned));
@@ -102,7 +117,7 @@ impl SetRun<'_> {
 
         let (temporary, mut tree, plan) = (text::to_path(&temporary), plan.tree.clone(), Arc::new(plan));
         tree.objects[0].attributes = tree.objects[0].attributes.iter().cloned().chain([record.attribute()]).collect();
-        session.progress.planned(record.bytes / team.size() as u64);
+        session.progress.planned((record.bytes / team.size() as u64).saturating_mul(1 + u64::from(record.verified)));
         let (workers, progress) = (&session.workers, session.progress);
         let gather =
             Gather::new(plan.clone(), if options.through_libhdf5 { Route::Library } else { Route::Tuned }, workers);
@@ -110,44 +125,38 @@ impl SetRun<'_> {
             Copier { gather: &gather, workers, progress, output, temporary: &temporary, sync: !options.no_sync }
                 .run(&tree, team)?;
         drop(gather);
-        if record.verified {
+        let verify = || {
             std::fs::File::open(&temporary).iter().for_each(sys::forget_cached);
-            self.verify(&plan, &temporary, Scope::Whole)?;
-        }
+            self.verify(&plan, &temporary, Scope::Whole)
+        };
+        let verified = record.verified.then(verify).transpose()?;
         team.lead(Phase::Publish, || {
             progress::check(progress)?;
             session.require_unchanged(&plan.parts)?;
-            let replace = !matches!(existing, Existing::Absent);
+            let replace = options.force || !matches!(existing, Existing::Absent);
             let is_named = staged.map_or(Ok(false), |staged| staged.publish(output, replace))?;
             if is_named { Ok(()) } else { Err(existing::refusal(output, "")) }
         })?;
         *is_published = true;
-        let deleted = team.lead(Phase::Publish, || match (options.delete_inputs, options.no_sync) {
-            (true, _) => delete::delete_parts(&plan, output, session),
-            (false, false) => staging::sync(names::folder_of(output), output).map(|()| 0),
-            (false, true) => Ok(0),
+        let deleted = team.lead(Phase::Publish, || match verified.filter(|_| options.delete_inputs) {
+            Some(verified) => delete::delete_parts(&plan, output, verified, session),
+            None if options.no_sync => Ok(0),
+            None => staging::sync(names::folder_of(output), output).map(|()| 0),
         })?;
         Ok(Report { raw_chunks, verified: record.verified, deleted, ..record.report(output, Status::Merged) })
     }
 
     fn check_complete(&self, plan: &Plan) -> Result<()> {
-        let (options, found, siblings) = (self.session.options, plan.ranks.len(), self.set.sibling_parts);
+        let options = self.session.options;
         self.session.require_whole(plan)?;
-        if !plan.proved && found < siblings && !options.allow_missing {
-            let message = format_args!(
-                "{} may be incomplete: it has {found} parts where other dumps have {siblings}, and they state no count",
-                self.name()
-            );
-            return Err(Error::incomplete(message)
-                .hint(format_args!("if {found} is right, merge it with --expect-parts {found}")));
-        }
+        self.set.check_against_siblings(plan, options)?;
         if options.delete_inputs { delete::check_allowed(plan, plan.proved, &self.set.output) } else { Ok(()) }
     }
 
     fn check_output(&self, plan: &Plan, existing: &Existing) -> Result<()> {
         let output = &self.set.output;
         if let Existing::Other { reason, whole_parts } = existing {
-            let inode = output.metadata().map_or(0, |file| crate::model::Stamp::from(&file).inode);
+            let inode = output.metadata().map_or(0, |file| Stamp::from(&file).inode);
             let input =
                 plan.parts.iter().position(|part| part.stamp.inode == inode && sys::is_same_file(&part.path, output));
             // A companion stands in for the merged file, which is meant to take its place.
@@ -155,16 +164,19 @@ impl SetRun<'_> {
                 && plan.parts[plan.ranks.len()].attribute("/", provenance::ATTRIBUTE).is_none();
             if input.is_some_and(|index| index < plan.ranks.len()) {
                 return Err(Error::unwritable(output, "it is one of the parts, and a part is never replaced"));
+            } else if input.is_some()
+                && !(self.session.options.include.is_empty() && self.session.options.exclude.is_empty())
+            {
+                let error =
+                    Error::unwritable(output, "it holds objects that the parts lack, and some would be left out");
+                return Err(error.hint("with --include or --exclude, choose another name with -o"));
             } else if !self.session.options.force && !is_stand_in {
                 return Err(existing::refusal(output, reason));
-            } else if let Some(count) =
-                whole_parts.filter(|&count| plan.shortfall.is_some() || !plan.proved && plan.ranks.len() < count)
+            } else if whole_parts
+                .is_some_and(|count| plan.shortfall.is_some() || !plan.proved && plan.ranks.len() < count)
             {
-                let message = format_args!(
-                    "{} holds a whole set of {count} parts, and these {} may be only its remains",
-                    output.display(),
-                    plan.ranks.len()
-                );
+                let (name, found) = (output.display(), plan.ranks.len());
+                let message = format!("{name} may hold a whole set, and these {found} parts may be only its remains");
                 return Err(Error::incomplete(message).hint("it was not replaced; remove it yourself if you mean that"));
             }
         }
@@ -184,22 +196,30 @@ impl SetRun<'_> {
         }
     }
 
-    fn stage(&self) -> Result<Staged> {
+    fn stage(&self, plan: &Plan) -> Result<Staged> {
         let output = &self.set.output;
         if self.session.options.output_dir.is_some() {
             std::fs::create_dir_all(names::folder_of(output)).map_err(|cause| Error::unwritable(output, cause))?;
         }
-        Staged::create(output)
+        Staged::as_private_as(output, &plan.parts[0].path)
     }
 
-    /// Compares a file, which is or will be the output, with the planned parts.
-    pub fn verify(&self, plan: &Arc<Plan>, file: &Path, scope: Scope) -> Result<()> {
+    /// Compares a file, which is or will be the output, with the planned parts. Returns which file that was.
+    pub fn verify(&self, plan: &Arc<Plan>, file: &Path, scope: Scope) -> Result<Stamp> {
         let (workers, progress, name) = (&self.session.workers, self.session.progress, self.set.output.as_path());
-        progress.planned(plan.bytes() / self.team.size() as u64);
         self.team.agree(Phase::Verify, || {
-            let merged =
-                scan::one(file).map_err(|error| Error::new(ErrorKind::Mismatch, error.message()).about(name))?;
-            Verifier { plan, merged: &merged, name, scope, workers, progress }.run(self.team)
+            let differs = |message: &str| Error::new(ErrorKind::Mismatch, message).about(name);
+            let merged = scan::one(file).map_err(|error| differs(error.message()))?;
+            Verifier { plan, merged: &merged, name, scope, workers, progress }.run(self.team)?;
+            let record =
+                merged.attribute("/", provenance::ATTRIBUTE).and_then(|value| Provenance::of(value, name).ok());
+            match record.as_ref().filter(|_| scope == Scope::Whole).and_then(|record| record.first_unlike(plan)) {
+                Some(attribute) => Err(differs(&format!(
+                    "{} differs from its parts: {attribute} is not as it records by rank",
+                    name.display()
+                ))),
+                None => Ok(merged.stamp),
+            }
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::ErrorKind::AlreadyExists;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -10,6 +11,7 @@ use crate::names::folder_of;
 use crate::workers::lock;
 use crate::{provenance, sys};
 
+const MARK: &str = ".h5stitch-";
 const SUFFIX: &str = ".tmp";
 
 /// The temporary files of this process.
@@ -20,19 +22,34 @@ pub struct Staged {
     pub path: PathBuf,
 }
 
-fn host_mark() -> String {
-    format!(".h5stitch-{}-", sys::host_name().replace('/', "_"))
+fn host() -> String {
+    sys::host_name().replace('/', "_")
 }
 
 impl Staged {
     pub fn create(output: &Path) -> Result<Self> {
+        Self::with_mode(output, 0o666)
+    }
+
+    /// Whoever may not read `part` has no access to the file either.
+    pub fn as_private_as(output: &Path, part: &Path) -> Result<Self> {
+        let mode = part.metadata().map_err(|cause| Error::unreadable(part, cause))?.mode();
+        Self::with_mode(output, 0o600 | mode & 0o044 | (mode & 0o044) >> 1)
+    }
+
+    fn with_mode(output: &Path, mode: u32) -> Result<Self> {
         use std::hash::{BuildHasher, RandomState};
         let stem: String = provenance::file_name(output).chars().take(32).collect();
         let unique = RandomState::new().hash_one(output) as u32;
-        let name = format!(".{stem}{}{}-{unique:08x}{SUFFIX}", host_mark(), std::process::id());
+        let name = format!(".{stem}{MARK}{}-{}-{unique:08x}{SUFFIX}", host(), std::process::id());
         let path = folder_of(output).join(crate::text::to_path(&name));
         let mut live = lock(&LIVE);
-        let file = File::create_new(&path).map_err(|cause| Error::unwritable(output, cause))?;
+        let file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(&path)
+            .map_err(|cause| Error::unwritable(output, cause))?;
         live.push(path.clone());
         drop(live);
         let staged = Self { path };
@@ -67,21 +84,28 @@ pub fn abandon() {
 
 /// Removes the temporary files that killed processes of this host have left in a folder.
 pub fn remove_dead(folder: &Path) {
-    let mark = host_mark();
+    let (here, me) = (host(), std::process::id());
+    // In a container, each run may have the same process number.
+    remove_owned(folder, |host, process| host == here && (process == me || sys::process_is_gone(process as i32)));
+}
+
+/// Removes the temporary files in a folder whose host and process are chosen, but none that this process is writing.
+pub fn remove_owned(folder: &Path, is_chosen: impl Fn(&str, u32) -> bool) {
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         let name = entry.file_name();
-        let owner = name.to_string_lossy().strip_prefix('.').and_then(|name| {
-            let (process, unique) = name.strip_suffix(SUFFIX)?.rsplit_once(&mark)?.1.split_once('-')?;
-            process.parse::<i32>().ok().filter(|_| unique.len() == 8 && !unique.contains('-'))
-        });
-        // In a container, each run may have the same process number.
-        let is_from_namesake = |owner| {
-            owner as u32 == std::process::id() && !lock(&LIVE).iter().any(|path| path.file_name() == Some(&name))
-        };
-        if owner.is_some_and(|owner| sys::process_is_gone(owner) || is_from_namesake(owner)) {
+        if owner(&name.to_string_lossy()).is_some_and(|(host, process)| is_chosen(host, process))
+            && !lock(&LIVE).iter().any(|path| path.file_name() == Some(&name))
+        {
             let _ = std::fs::remove_file(entry.path());
         }
     }
+}
+
+/// The host and the process in the name of a temporary file.
+fn owner(name: &str) -> Option<(&str, u32)> {
+    let (rest, unique) = name.strip_prefix('.')?.strip_suffix(SUFFIX)?.rsplit_once(MARK)?.1.rsplit_once('-')?;
+    let (host, process) = rest.rsplit_once('-')?;
+    Some((host, process.parse::<i32>().ok().filter(|_| unique.len() == 8)? as u32))
 }
 
 /// Makes a file's contents, or the names in a folder, durable.

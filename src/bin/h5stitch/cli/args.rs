@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use h5stitch::{AxisOrder, Chunks, Compress, Options, Shard, Size};
 
@@ -15,7 +16,16 @@ Exit codes:
   4  Inconsistent: the parts contradict each other, or their layout is unknown
   5  Verification found a difference";
 
+const EXAMPLES: &str = "\
+Examples:
+  h5stitch merge run/                        every set, each beside its parts
+  h5stitch merge run/ --delete-inputs        and delete the parts, once verified
+  h5stitch merge 'run/40.h5.*' -o 40.h5      one set";
+
 /// Merge one-file-per-rank HDF5 output into one file, bit for bit
+///
+/// A part is one rank's file, and a set is the parts of one dump. Each set is proved complete and consistent before
+/// anything is written, and its merged file gets its name only when it is whole.
 #[derive(Parser)]
 #[command(name = "h5stitch", version, after_long_help = EXIT_CODES)]
 pub struct Arguments {
@@ -30,12 +40,24 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Merge each set of parts into one file
-    #[command(after_long_help = EXIT_CODES)]
+    ///
+    /// Finds the sets among the inputs and merges each beside its parts. A bad set does not stop the others. Running
+    /// the command again skips what is done and finishes the rest.
+    #[command(after_help = EXAMPLES, after_long_help = format!("{EXAMPLES}\n\n{EXIT_CODES}"))]
     Merge(Merge),
+    /// Show a set's decomposition, its faults and the plan, or where a merged file came from
+    Inspect(Inspect),
     /// Compare a merged file with its parts, bit for bit
     Verify(Verify),
     /// Say whether a file system is fit for parallel writes, and why they may hang
     Doctor(super::doctor::Doctor),
+    /// Print the script that completes this command in a shell
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man,
     #[command(hide = true)]
     ScanHelper,
 }
@@ -54,6 +76,14 @@ pub struct Reporting {
     pub verbose: bool,
 }
 
+impl Reporting {
+    /// From a command line that cannot be parsed.
+    pub fn guess(words: &[OsString]) -> Self {
+        let json = words.iter().take_while(|word| *word != "--").any(|word| word == "--json");
+        Self { json, quiet: false, verbose: false }
+    }
+}
+
 #[derive(Args)]
 pub struct Merge {
     /// Files, quoted globs, folders, or @FILE for a list of them
@@ -68,13 +98,11 @@ pub struct Merge {
     /// Take only this share of the sets, with I from 0 to N-1, as one task of a job array
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    storing: Storing,
 
-    /// keep (the parts' filters), none or deflate[:1-9]
-    #[arg(long, value_name = "HOW", default_value_t, help_heading = "Output")]
-    compress: Compress,
-    /// auto, keep (even tiny ones), or lengths such as 1,64,64 for datasets with as many axes
-    #[arg(long, value_name = "SHAPE", default_value_t, help_heading = "Output")]
-    chunks: Chunks,
     /// Replace an existing output
     #[arg(long, help_heading = "Output")]
     force: bool,
@@ -94,8 +122,40 @@ pub struct Merge {
     /// Move all data through libhdf5: slower, and a check on the tuned route
     #[arg(long, help_heading = "Running", hide_short_help = true)]
     through_libhdf5: bool,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// Parts or merged files: files, quoted globs, folders, or @FILE for a list of them
+    #[arg(required = true, value_name = "INPUT")]
+    pub inputs: Vec<PathBuf>,
+    /// Also draw the decomposition as a picture
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(picture_name))]
+    pub svg: Option<PathBuf>,
+    /// Compare each ghost cell with its owner, to find a broken halo exchange
+    #[arg(long)]
+    check_ghosts: bool,
     #[command(flatten)]
     reading: Reading,
+    #[command(flatten)]
+    storing: Storing,
+}
+
+/// In `--svg run/*`, with the name forgotten, the shell supplies that of a part.
+fn picture_name(file: PathBuf) -> Result<PathBuf, &'static str> {
+    let is_svg = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
+    if file.is_file() && !is_svg { Err("it exists, and only a file named *.svg is replaced") } else { Ok(file) }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+struct Storing {
+    /// keep (the parts' filters), none or deflate[:1-9]
+    #[arg(long, value_name = "HOW", default_value_t)]
+    compress: Compress,
+    /// auto, keep (even tiny ones), or lengths such as 1,64,64 for datasets with as many axes
+    #[arg(long, value_name = "SHAPE", default_value_t)]
+    chunks: Chunks,
 }
 
 #[derive(Args)]
@@ -109,7 +169,7 @@ pub struct Verify {
     reading: Reading,
 }
 
-/// The flags of every command that reads a set.
+// The flags of every command that reads a set. A doc comment would become that command's help.
 #[derive(Args)]
 #[command(next_help_heading = "Placement")]
 pub struct Reading {
@@ -190,8 +250,17 @@ impl Reading {
 impl Merge {
     pub fn options(&self, scan_helper: Vec<OsString>) -> Options {
         let mut options = self.reading.options(scan_helper);
-        assign!(options = self; output_dir, shard, compress, chunks, force, verify, delete_inputs, no_sync, dry_run);
-        options.through_libhdf5 = self.through_libhdf5;
+        assign!(options = self; output_dir, shard, force, verify, delete_inputs, no_sync, dry_run, through_libhdf5);
+        assign!(options = self.storing; compress, chunks);
+        options
+    }
+}
+
+impl Inspect {
+    pub fn options(&self, scan_helper: Vec<OsString>) -> Options {
+        let mut options = self.reading.options(scan_helper);
+        assign!(options = self; check_ghosts);
+        assign!(options = self.storing; compress, chunks);
         options
     }
 }

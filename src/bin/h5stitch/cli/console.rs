@@ -1,25 +1,45 @@
 //! The progress bar and the log on standard error, and the JSON document on standard output.
 
-use std::fmt::{Display, Write as _};
+use std::fmt::Display;
 use std::io::Write as _;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 
-use h5stitch::{ErrorKind, Outcome, Progress, Report, Size, Status, printable};
+use clap::error::ContextValue;
+use h5stitch::inspect::Inspection;
+use h5stitch::{Error, ErrorKind, Outcome, Progress, Report, Status, printable};
 use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::args::Reporting;
+use super::voice::Voice;
+use super::lines;
 use super::process::Interruption;
 
 const JSON_FORMAT: u32 = 1;
+const BAR: &str = "{msg}{wide_bar} {binary_bytes} of {binary_total_bytes}, {binary_bytes_per_sec}, {eta} left";
 
 pub struct Console {
     reporting: Reporting,
     interruption: Interruption,
-    /// False on all MPI ranks but the first.
-    speaks: bool,
+    /// Silent on all MPI ranks but one.
+    voice: Voice,
     /// Draws itself only on a terminal.
     bar: ProgressBar,
+    tally: Mutex<Tally>,
+    started: Instant,
+}
+
+/// The sets of a run so far.
+#[derive(Default)]
+struct Tally {
+    found: u64,
+    finished: u64,
+    /// Those that ended without any work.
+    passed_over: u64,
+    planned: u64,
+    planned_bytes: u64,
 }
 
 /// A closed standard error is no reason to stop a merge.
@@ -27,122 +47,155 @@ pub fn log(line: impl Display) {
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
-impl Console {
-    pub fn new(reporting: Reporting, interruption: Interruption, speaks: bool) -> Self {
-        let bar = if reporting.quiet || !speaks { ProgressBar::hidden() } else { ProgressBar::new(0) };
-        let style = ProgressStyle::with_template(
-            "{wide_bar} {binary_bytes} of {binary_total_bytes}, {binary_bytes_per_sec}, {eta} left",
-        );
-        Self {
-            reporting,
-            interruption,
-            speaks,
-            bar: bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
+/// Writes to standard output. Returns `code`, unless that would call a lost document a success.
+pub fn print(bytes: impl AsRef<[u8]>, code: u8) -> u8 {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            log(format_args!("error: cannot write to standard output: {cause}"));
+            code.max(ErrorKind::Output.exit_code())
         }
+        _ => code,
+    }
+}
+
+fn print_document<'a>(code: u8, error: Option<&Error>, fields: impl IntoIterator<Item = (&'a str, Value)>) -> u8 {
+    let version = env!("CARGO_PKG_VERSION");
+    let mut document =
+        json!({"format": JSON_FORMAT, "version": version, "exit_code": code, "error": error, "sets": []});
+    fields.into_iter().for_each(|(key, value)| document[key] = value);
+    print(format!("{document}\n"), code)
+}
+
+/// Prints the help, the version or what is wrong with the command line, and returns the exit code.
+pub fn explain_usage(mut error: clap::Error, reporting: Reporting) -> u8 {
+    let quoted = error.context().filter_map(|(kind, value)| match value {
+        ContextValue::String(text) => Some((kind, ContextValue::String(printable(text)))),
+        _ => None,
+    });
+    quoted.collect::<Vec<_>>().into_iter().for_each(|(kind, value)| _ = error.insert(kind, value));
+    let _ = error.print();
+    let code = if error.use_stderr() { ErrorKind::Usage.exit_code() } else { 0 };
+    if !reporting.json || code == 0 {
+        return print("", code);
+    }
+    let text = error.to_string();
+    let cause = text.trim_start_matches("error:").lines().take_while(|line| !line.is_empty()).map(str::trim);
+    print_document(code, Some(&Error::new(ErrorKind::Usage, cause.collect::<Vec<_>>().join(" "))), [])
+}
+
+fn interrupted() -> Error {
+    Error::new(ErrorKind::Cancelled, "interrupted; run the command again to finish")
+}
+
+impl Console {
+    pub fn new(reporting: Reporting, interruption: Interruption, voice: Voice) -> Self {
+        let bar = if reporting.quiet || !voice.speaks() { ProgressBar::hidden() } else { ProgressBar::new(0) };
+        bar.set_style(ProgressStyle::with_template(BAR).unwrap_or_else(|_| unreachable!("the template is valid")));
+        let (last_voice, last_bar) = (voice.clone(), bar.clone());
+        interruption.if_cut_short(move |code| {
+            last_bar.finish_and_clear();
+            if last_voice.speaks() {
+                log(format_args!("error: {}", interrupted()));
+                reporting.json.then(|| print_document(code, Some(&interrupted()), []));
+            }
+        });
+        Self { reporting, interruption, voice, bar, tally: Mutex::default(), started: Instant::now() }
     }
 
     /// Reports a call about one set as a run of one.
     pub fn single(&self, output: &Path, result: h5stitch::Result<Report>) -> h5stitch::Result<Vec<Outcome>> {
-        let outcome = Outcome { output: output.to_owned(), result };
-        self.finished(&outcome);
-        Ok(vec![outcome])
+        match result {
+            Err(error) if error.kind() == ErrorKind::Usage => Err(error),
+            result => {
+                let outcome = Outcome { output: output.to_owned(), result };
+                self.finished(&outcome);
+                Ok(vec![outcome])
+            }
+        }
     }
 
     /// Returns the exit code: that of the first set that failed.
     pub fn conclude(&self, outcomes: h5stitch::Result<Vec<Outcome>>) -> u8 {
         self.bar.finish_and_clear();
         let sets = outcomes.as_deref().unwrap_or_default();
-        let failures: Vec<_> = outcomes
-            .as_ref()
-            .err()
-            .into_iter()
-            .chain(sets.iter().filter_map(|set| set.result.as_ref().err()))
-            .collect();
-        let interrupted = self.interruption.exit_code().filter(|_| !failures.is_empty());
-        let code = interrupted.or(failures.first().map(|error| error.kind().exit_code())).unwrap_or(0);
-        if !self.speaks {
-            return code;
+        let failure = sets.iter().find_map(|set| set.result.as_ref().err());
+        if outcomes.is_ok() && sets.len() != 1 && (!self.reporting.quiet || failure.is_some()) {
+            self.say(lines::of_run(sets, self.started.elapsed().as_secs_f64()));
         }
-        match &outcomes {
-            _ if interrupted.is_some() => log("error: interrupted; run the command again to finish"),
-            Err(error) => log(format_args!("error: {error}")),
-            Ok(_) if sets.len() > 1 && (!self.reporting.quiet || code != 0) => {
-                log(format_args!(
-                    "{} sets: {} done, {} failed",
-                    sets.len(),
-                    sets.len() - failures.len(),
-                    failures.len()
-                ));
-            }
-            Ok(_) => {}
+        let set = |outcome: &Outcome| match &outcome.result {
+            Ok(report) => json!(report),
+            Err(error) => json!({"output": outcome.output.to_string_lossy(), "status": "failed", "error": error}),
+        };
+        self.end(outcomes.as_ref().err(), failure, "sets", || sets.iter().map(set).collect())
+    }
+
+    /// Prints inspections. `error` is what failed after them.
+    pub fn show(&self, sets: &[Inspection], mut error: Option<Error>) -> u8 {
+        self.bar.finish_and_clear();
+        if !self.reporting.json && !self.reporting.quiet && print(h5stitch::inspect::text(sets), 0) != 0 {
+            error.get_or_insert(Error::new(ErrorKind::Output, "the report is lost"));
         }
-        if self.reporting.json {
-            let set = |outcome: &Outcome| match &outcome.result {
-                Ok(report) => json!(report),
-                Err(error) => json!({"output": outcome.output.to_string_lossy(), "status": "failed", "error": error}),
-            };
-            let sets: Vec<_> = sets.iter().map(set).collect();
-            let document =
-                json!({"format": JSON_FORMAT, "exit_code": code, "error": outcomes.as_ref().err(), "sets": sets});
-            let _ = writeln!(std::io::stdout(), "{document}");
-        }
-        code
+        let faults = || sets.iter().filter_map(|set| set.error.as_ref());
+        faults().for_each(|fault| self.say(format_args!("error: {fault}")));
+        self.end(error.as_ref(), faults().next(), "sets", || json!(sets))
     }
 
     /// Prints a command's findings, which go under `key` in JSON.
-    pub fn present(&self, key: &str, findings: h5stitch::Result<(String, serde_json::Value)>) -> u8 {
-        let (text, value) = match findings {
-            Ok(findings) => findings,
-            Err(error) => return self.conclude(Err(error)),
-        };
-        let document = json!({"format": JSON_FORMAT, "exit_code": 0, "error": null, key: value});
-        if self.speaks {
-            let _ = writeln!(std::io::stdout(), "{}", if self.reporting.json { document.to_string() } else { text });
+    pub fn present(&self, key: &str, findings: h5stitch::Result<(String, Value)>) -> u8 {
+        self.bar.finish_and_clear();
+        match findings {
+            Ok((text, _)) if !self.reporting.json && self.voice.speaks() => print(format!("{text}\n"), 0),
+            Ok((_, value)) => self.end(None, None, key, || value),
+            Err(error) => self.conclude(Err(error)),
         }
-        0
     }
 
-    fn describe(&self, report: &Report) -> String {
-        let Report { parts, convention, datasets, seconds, .. } = report;
-        let (name, size) = (printable(&report.output.to_string_lossy()), Size(report.bytes));
-        let verb = match report.status {
-            Status::Merged => "merged",
-            Status::AlreadyMerged => "already merged",
-            Status::Planned => "would be merged",
-            _ => "matches what is merged",
-        };
-        let mut line = format!("{name}: {verb} from {parts} parts ({convention}), {datasets} datasets, {size}");
-        let mut add = |is_so: bool, clause: std::fmt::Arguments| _ = is_so.then(|| line.write_fmt(clause));
-        add(
-            report.status == Status::Merged,
-            format_args!(" in {seconds:.2} s ({}/s)", Size((report.bytes as f64 / seconds) as u64)),
-        );
-        add(report.verified, format_args!(", verified"));
-        add(report.deleted > 0, format_args!(", {} files deleted", report.deleted));
-        add(
-            !report.proved_complete,
-            format_args!(
-                "; the parts state no count or global size, so a lost last rank would not show (--expect-parts)"
-            ),
-        );
-        add(
-            !report.differing.is_empty(),
-            format_args!("; {} attributes differ by rank and are recorded", report.differing.len()),
-        );
-        if self.reporting.verbose {
-            add(true, format_args!("\n  {} chunks copied as stored", report.raw_chunks));
-            report
-                .differing
-                .iter()
-                .for_each(|name| add(true, format_args!("\n  {} has the lowest rank's value", printable(name))));
+    /// Prints the error of the whole call and the document. `failure` is that of a set, and is in the log already.
+    fn end(&self, error: Option<&Error>, failure: Option<&Error>, key: &str, value: impl FnOnce() -> Value) -> u8 {
+        self.interruption.ends_by_itself();
+        let signal = self.interruption.exit_code().filter(|_| error.or(failure).is_some());
+        let code = signal.or(error.or(failure).map(|error| error.kind().exit_code())).unwrap_or(0);
+        let error = signal.map(|_| interrupted()).or(error.cloned());
+        error.iter().for_each(|error| self.say(format_args!("error: {error}")));
+        let durations = self.voice.durations();
+        durations.iter().filter(|_| self.reporting.verbose).for_each(|(text, _)| self.say(text));
+        if !self.reporting.json || !self.voice.speaks() {
+            return code;
         }
-        line
+        let ranks = durations.map(|(_, value)| ("ranks", value));
+        print_document(code, error.as_ref(), [(key, value())].into_iter().chain(ranks))
+    }
+
+    fn say(&self, line: impl Display) {
+        if self.voice.speaks() {
+            self.bar.suspend(|| log(line));
+        }
+    }
+
+    /// The sets still to come are taken to be as large as those so far.
+    fn count(&self, change: impl FnOnce(&mut Tally)) {
+        let mut tally = self.tally.lock().unwrap_or_else(PoisonError::into_inner);
+        change(&mut tally);
+        let Some(mean) = tally.planned_bytes.checked_div(tally.planned) else { return };
+        let to_come = tally.found.saturating_sub(tally.planned + tally.passed_over);
+        self.bar.set_length(tally.planned_bytes.saturating_add(mean.saturating_mul(to_come)));
+        if tally.found > 1 {
+            self.bar.set_message(format!("{} of {} sets ", tally.finished, tally.found));
+        }
     }
 }
 
 impl Progress for Console {
+    fn found(&self, sets: usize) {
+        self.count(|tally| tally.found = sets as u64);
+    }
+
     fn planned(&self, bytes: u64) {
-        self.bar.inc_length(bytes);
+        self.count(|tally| {
+            tally.planned += 1;
+            tally.planned_bytes = tally.planned_bytes.saturating_add(bytes);
+        });
     }
 
     fn advanced(&self, bytes: u64) {
@@ -150,30 +203,21 @@ impl Progress for Console {
     }
 
     fn finished(&self, outcome: &Outcome) {
-        if !self.speaks {
-            return;
-        }
-        let name = printable(&outcome.output.to_string_lossy());
-        self.bar.suspend(|| match &outcome.result {
+        let took_work = outcome.result.as_ref().is_ok_and(|report| report.status == Status::Merged || report.verified);
+        self.count(|tally| {
+            tally.finished += 1;
+            tally.passed_over += u64::from(!took_work);
+        });
+        match &outcome.result {
             Ok(report) => {
-                if let Some(reason) = &report.missing.reason {
-                    let holes =
-                        report.missing.cells.iter().map(|(path, cells)| {
-                            format!("\n  {}: fill value in {}", printable(path), cells.join(", "))
-                        });
-                    log(format_args!(
-                        "warning: {name} is incomplete: {}{}",
-                        printable(reason),
-                        holes.collect::<String>()
-                    ));
-                }
+                lines::of_holes(report).into_iter().for_each(|warning| self.say(warning));
                 if !self.reporting.quiet {
-                    log(self.describe(report));
+                    self.say(lines::of_set(report, self.reporting.verbose));
                 }
             }
             Err(error) if error.kind() == ErrorKind::Cancelled => {}
-            Err(error) => log(format_args!("error: {error}")),
-        });
+            Err(error) => self.say(format_args!("error: {error}")),
+        }
     }
 
     fn is_cancelled(&self) -> bool {

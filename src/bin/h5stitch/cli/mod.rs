@@ -4,34 +4,49 @@ mod args;
 mod console;
 mod doctor;
 mod launch;
+mod lines;
+mod manual;
 mod process;
+mod voice;
 
 use std::ffi::OsString;
+use std::path::Path;
 
-use args::{Arguments, Command, Merge, Verify};
+use anyhow::Context;
+use args::{Arguments, Command, Inspect, Merge, Reporting, Verify};
 use clap::Parser;
 use console::Console;
+use h5stitch::inspect::Inspection;
+use h5stitch::{Error, ErrorKind};
 use launch::Launch;
+use voice::Voice;
+use process::Interruption;
 
 /// `program` is the command that starts this program again, for scan helpers.
 pub fn run(arguments: impl IntoIterator<Item = OsString>, program: Vec<OsString>) -> u8 {
-    let arguments = Arguments::parse_from(arguments);
-    if let Command::ScanHelper = arguments.command {
-        return h5stitch::serve_scans().is_err().into();
+    let words: Vec<OsString> = arguments.into_iter().collect();
+    let arguments = match Arguments::try_parse_from(&words) {
+        Ok(arguments) => arguments,
+        Err(error) => return console::explain_usage(error, Reporting::guess(&words)),
+    };
+    match arguments.command {
+        Command::ScanHelper => h5stitch::serve_scans().is_err().into(),
+        Command::Completions { shell } => console::print(manual::completions(shell), 0),
+        Command::Man => console::print(manual::page(), 0),
+        _ => dispatch(&arguments, program).unwrap_or_else(|error| {
+            let console = Console::new(arguments.reporting, Interruption::default(), Voice::default());
+            console.conclude(Err(Error::new(ErrorKind::Internal, format_args!("{error:#}"))))
+        }),
     }
-    dispatch(&arguments, program).unwrap_or_else(|error| {
-        console::log(format_args!("error: {error:#}"));
-        1
-    })
 }
 
 fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> anyhow::Result<u8> {
-    let interruption = process::prepare()?;
+    let interruption = process::prepare().context("cannot handle signals")?;
     let launch = match Launch::start(&arguments.launch) {
         Ok(launch) => launch,
-        Err(error) => return Ok(Console::new(arguments.reporting, interruption, true).conclude(Err(error))),
+        Err(error) => return Ok(Console::new(arguments.reporting, interruption, Voice::default()).conclude(Err(error))),
     };
-    let console = Console::new(arguments.reporting, interruption, launch.speaks());
+    let console = Console::new(arguments.reporting, interruption, Voice);
     if !helper.is_empty() {
         helper.push("scan-helper".into());
     }
@@ -43,8 +58,19 @@ fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> anyhow::Result<
         Command::Verify(verify @ Verify { merged, inputs, .. }) => {
             console.conclude(console.single(merged, launch.verify(merged, inputs, &verify.options(helper), &console)))
         }
+        Command::Inspect(inspect @ Inspect { inputs, svg, .. }) if launch.speaks() => {
+            match h5stitch::inspect(inputs, &inspect.options(helper), &console) {
+                Ok(sets) => console.show(&sets, svg.as_ref().and_then(|file| draw(&sets, file).err())),
+                Err(error) => console.conclude(Err(error)),
+            }
+        }
         Command::Doctor(doctor) => console.present("doctor", doctor.run(&launch)),
-        Command::ScanHelper => unreachable!("it is served before the set-up"),
+        _ => 0,
     };
     Ok(launch.finish(code))
+}
+
+fn draw(sets: &[Inspection], file: &Path) -> h5stitch::Result<()> {
+    std::fs::write(file, h5stitch::inspect::svg(sets))
+        .map_err(|cause| Error::new(ErrorKind::Output, format_args!("cannot write {}: {cause}", file.display())))
 }

@@ -1,7 +1,7 @@
 //! What a program may do to its process, and a library may not.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -9,15 +9,50 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
 /// How long a merge has to stop by itself after a signal.
 const GRACE: Duration = Duration::from_millis(1000);
+/// How long it may then take to clean up after it.
+const LAST_GRACE: Duration = Duration::from_millis(700);
 
-/// The signal that asked us to stop, or 0.
+type LastWords = Box<dyn FnOnce(u8) + Send>;
+
 #[derive(Clone, Default)]
-pub struct Interruption(Arc<AtomicI32>);
+pub struct Interruption {
+    /// The signal that asked us to stop, or 0.
+    signal: Arc<AtomicI32>,
+    last_words: Arc<Mutex<Option<LastWords>>>,
+}
 
 impl Interruption {
     /// The exit code that shells give a process that this signal ended.
     pub fn exit_code(&self) -> Option<u8> {
-        Some(self.0.load(Relaxed)).filter(|&signal| signal != 0).map(|signal| 128 + signal as u8)
+        Some(self.signal.load(Relaxed)).filter(|&signal| signal != 0).map(|signal| 128 + signal as u8)
+    }
+
+    /// `say` is given the exit code, if the command has to be ended before it can report.
+    pub fn if_cut_short(&self, say: impl FnOnce(u8) + Send + 'static) {
+        *self.last_words() = Some(Box::new(say));
+    }
+
+    pub fn ends_by_itself(&self) {
+        self.last_words().take();
+    }
+
+    fn last_words(&self) -> MutexGuard<'_, Option<LastWords>> {
+        self.last_words.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Ends a command that is stuck, as in a call to a file server.
+    fn cut_short(&self, code: u8) -> ! {
+        // The lock is kept, so that there is no second document. Removing and printing can be stuck too.
+        let mut last_words = self.last_words();
+        let say = last_words.take();
+        let (done, wait) = std::sync::mpsc::channel();
+        let _ = std::thread::Builder::new().spawn(move || {
+            h5stitch::abandon();
+            say.into_iter().for_each(|say| say(code));
+            done.send(())
+        });
+        let _ = wait.recv_timeout(LAST_GRACE);
+        signal_hook::low_level::exit(code.into())
     }
 }
 
@@ -31,10 +66,9 @@ pub fn prepare() -> std::io::Result<Interruption> {
     let seen = interruption.clone();
     std::thread::Builder::new().spawn(move || {
         if let Some(signal) = signals.forever().next() {
-            seen.0.store(signal, Relaxed);
+            seen.signal.store(signal, Relaxed);
             std::thread::sleep(GRACE);
-            h5stitch::abandon();
-            signal_hook::low_level::exit(128 + signal);
+            seen.cut_short(128 + signal as u8);
         }
     })?;
     Ok(interruption)

@@ -1,0 +1,81 @@
+//! The words of the log.
+
+use h5stitch::{ErrorKind, Outcome, Report, Size, Status, printable};
+
+/// The datasets, and the holes of each, that a warning lists.
+const MOST_LISTED: usize = 8;
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn timing(bytes: u64, seconds: f64) -> String {
+    format!("in {seconds:.2} s ({}/s)", Size((bytes as f64 / seconds) as u64))
+}
+
+fn name(report: &Report) -> String {
+    printable(&report.output.to_string_lossy())
+}
+
+/// One line, unless it is `verbose`.
+pub fn of_set(report: &Report, verbose: bool) -> String {
+    let verb = match report.status {
+        Status::Merged => "merged from",
+        Status::AlreadyMerged => "already merged from",
+        Status::Planned => "would be merged from",
+        _ => "the same, bit for bit, as",
+    };
+    let (parts, datasets) = (count(report.parts, "part"), count(report.datasets, "dataset"));
+    let convention = printable(&report.convention);
+    let mut line = format!("{}: {verb} {parts} ({convention}), {datasets}, {}", name(report), Size(report.bytes));
+    let unproved = "the parts state no count or global size, so a lost last rank would not show (--expect-parts)";
+    let clauses = [
+        (report.status == Status::Merged, format!(" {}", timing(report.bytes, report.seconds))),
+        (report.verified && report.status != Status::Verified, ", verified".into()),
+        (report.deleted > 0, format!(", {} deleted", count(report.deleted, "file"))),
+        (!report.proved_complete, format!("; {unproved}")),
+        (!report.differing.is_empty(), format!("; {} recorded by rank", count(report.differing.len(), "attribute"))),
+        (verbose && report.status == Status::Merged, format!("\n  {} chunks copied as stored", report.raw_chunks)),
+    ];
+    line.extend(clauses.into_iter().filter_map(|(applies, clause)| applies.then_some(clause)));
+    let differing = report.differing.iter().filter(|_| verbose);
+    line.extend(differing.map(|name| format!("\n  {} has the lowest rank's value", printable(name))));
+    line
+}
+
+pub fn of_holes(report: &Report) -> Option<String> {
+    let mut text = format!("warning: {} is incomplete: {}", name(report), printable(report.missing.reason.as_ref()?));
+    let cells = &report.missing.cells;
+    for (path, holes) in cells.iter().take(MOST_LISTED) {
+        let (first, more) = holes.split_at(holes.len().min(MOST_LISTED));
+        let line = format!("{path}: fill value in {}{}", first.join(", "), if more.is_empty() { "" } else { ", ..." });
+        text += &format!("\n  {}", printable(&line));
+    }
+    if cells.len() > MOST_LISTED {
+        text += &format!("\n  and in {}, which --json lists", count(cells.len() - MOST_LISTED, "more dataset"));
+    }
+    Some(text)
+}
+
+pub fn of_run(sets: &[Outcome], seconds: f64) -> String {
+    let reports = || sets.iter().filter_map(|set| set.result.as_ref().ok());
+    let with = |status| reports().filter(move |report| report.status == status);
+    let stopped =
+        sets.iter().filter(|set| set.result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cancelled));
+    let (merged, stopped) = (with(Status::Merged).count(), stopped.count());
+    let tallies = [
+        (merged, "merged"),
+        (with(Status::Planned).count(), "to merge"),
+        (with(Status::AlreadyMerged).count(), "already merged"),
+        (sets.len() - reports().count() - stopped, "failed"),
+        (stopped, "not finished"),
+    ];
+    let tallies: Vec<_> =
+        tallies.iter().filter(|tally| tally.0 > 0).map(|(sets, what)| format!("{sets} {what}")).collect();
+    let bytes = with(Status::Merged).map(|report| report.bytes).sum();
+    match (sets.len(), merged) {
+        (0, _) => "no set falls to this shard".into(),
+        (all, 0) => format!("{all} sets: {}", tallies.join(", ")),
+        (all, _) => format!("{all} sets: {}; {} {}", tallies.join(", "), Size(bytes), timing(bytes, seconds)),
+    }
+}

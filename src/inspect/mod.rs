@@ -1,0 +1,262 @@
+//! Shows how a set is decomposed, what is wrong with it and how it would be merged. Nothing here writes.
+
+mod decomposition;
+mod drawing;
+mod ghosts;
+mod picture;
+mod summary;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use decomposition::{Cells, Decomposition, Overlap, Piece};
+pub use ghosts::{GhostCheck, GhostFault, Side};
+use itertools::Itertools;
+pub use picture::svg;
+use serde::Serialize;
+pub use summary::text;
+
+use crate::discover::{self, FoundSet};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::Storage;
+use crate::options::Options;
+use crate::plan::{Arrangement, Origin, Placed, Plan};
+use crate::progress::{self, Progress};
+use crate::provenance::{self, Provenance};
+use crate::report::Missing;
+use crate::session::Session;
+use crate::team::{Team, caught};
+use crate::{codec, convention, h5, scan};
+
+/// What there is to see of one set, or of a merged file. It displays as a report with a drawing.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The merged file, which need not exist.
+    #[serde(with = "crate::text::path")]
+    pub output: PathBuf,
+    /// The convention that places the pieces. `None` without parts, or if they cannot be placed.
+    pub convention: Option<String>,
+    /// The step or time of the dump, if the convention knows it.
+    pub step: Option<String>,
+    /// In rank order, where that is known.
+    pub parts: Vec<PartSummary>,
+    /// False if a lost last rank would not show.
+    pub proved_complete: bool,
+    /// What the set lacks.
+    pub missing: Missing,
+    /// The attributes, as `/object@name`, that differ by rank and would be recorded.
+    pub differing: Vec<String>,
+    /// As the merged file would have them.
+    pub datasets: Vec<DatasetSummary>,
+    /// Each distinct way in which the datasets are cut.
+    pub decompositions: Vec<Decomposition>,
+    /// The result of [`Options::check_ghosts`].
+    pub ghosts: Option<GhostCheck>,
+    /// The record in the merged file, if that exists.
+    pub provenance: Option<Provenance>,
+    /// Why a merge would refuse the set, or else that ghosts disagree with their owners.
+    pub error: Option<Error>,
+}
+
+/// One file of a set.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PartSummary {
+    /// Where it is.
+    #[serde(with = "crate::text::path")]
+    pub path: PathBuf,
+    /// `None` for a companion file, and if the set cannot be placed.
+    pub rank: Option<u64>,
+}
+
+/// One dataset of the merged file.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[non_exhaustive]
+pub struct DatasetSummary {
+    /// Its path in the file.
+    pub path: String,
+    /// Its global shape.
+    pub shape: Vec<u64>,
+    /// Its type, in words.
+    pub datatype: String,
+    /// The size of its cells, uncompressed.
+    pub bytes: u64,
+    /// How the pieces make the whole.
+    pub placement: Placement,
+    /// How the cells would get into the file. `None` if there is no way.
+    pub route: Option<Route>,
+    /// Its chunk shape, if it has chunks.
+    pub chunks: Option<Vec<u64>>,
+    /// The names of its filters.
+    pub filters: Vec<String>,
+    /// An index into [`Inspection::decompositions`].
+    pub decomposition: Option<usize>,
+}
+
+/// How the pieces of a dataset make the whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Placement {
+    /// Each at its offset, less its ghosts.
+    Block,
+    /// Joined in rank order.
+    Rows,
+    /// Rows sorted by id, each id once.
+    ById,
+    /// Added up.
+    Sum,
+    /// The same in every part.
+    Replicated,
+    /// Stacked by rank along a new axis.
+    PerRank,
+    /// Worked out anew, since it describes the decomposition.
+    Rebuilt,
+}
+
+/// How the cells of a dataset get into the merged file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Route {
+    /// Straight to their place in a contiguous dataset.
+    Direct,
+    /// In chunks that are copied as they are stored.
+    RawChunks,
+    /// In chunks, of which some or all are put together anew.
+    Rechunked,
+    /// Through libhdf5, which is slower.
+    Libhdf5,
+    /// There are none, or none was ever written.
+    Empty,
+}
+
+/// Finds the sets and the merged files among the inputs as [`merge_all`](crate::merge_all) does, and describes each.
+/// If there is none, all inputs are taken as one set. A faulty set has an [`error`](Inspection::error).
+///
+/// # Errors
+/// If the options are wrong, an input cannot be listed, or `progress` cancels the call.
+pub fn inspect(
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+    options: &Options,
+    progress: &dyn Progress,
+) -> Result<Vec<Inspection>> {
+    let (inputs, session) = (crate::paths(inputs), Session::new(options, progress)?);
+    let mut sets = discover::find_sets(&inputs, &session)?;
+    if sets.is_empty() {
+        sets.push(discover::named_set(&inputs, &session)?);
+    }
+    progress.found(sets.len());
+    let one = |set: &FoundSet| {
+        let mut inspection = Inspection { output: set.output.clone(), ..Inspection::default() };
+        inspection.error = caught(|| inspection.examine(set, &session)).err();
+        progress::check(progress).map(|()| inspection)
+    };
+    sets.iter().map(one).collect()
+}
+
+impl Inspection {
+    /// Fills in as much as can be known, even if it then returns an error.
+    fn examine(&mut self, set: &FoundSet, session: &Session) -> Result<()> {
+        self.provenance = Provenance::read(&set.output).ok().flatten();
+        let is_left = |part: &&PathBuf| self.provenance.is_none() || part.exists();
+        let parts = set.parts.iter().filter(is_left).cloned().collect_vec();
+        self.parts = parts.iter().map(|path| PartSummary { path: path.clone(), rank: None }).collect();
+        if parts.is_empty() && (self.provenance.is_some() || set.fault.is_some()) {
+            return set.fault.clone().map_or(Ok(()), Err);
+        }
+        if let [only] = &parts[..] {
+            // It may be a merged file whose record is damaged, or of a later format.
+            Provenance::read(only)?;
+        }
+        let (mut plan, unreadable) = plan_readable(&parts, &provenance::file_name(&set.output), session)?;
+        let storable = plan.choose_storage(session.options);
+        self.describe(&plan, storable.is_ok());
+        let plan = Arc::new(plan);
+        if session.options.check_ghosts {
+            self.ghosts = Some(ghosts::check(&plan, session)?);
+        }
+        let shortfall = plan.shortfall.clone().filter(|_| !session.options.allow_missing);
+        unreadable.or(shortfall).or(set.fault.clone()).map_or(storable, Err)?;
+        set.check_against_siblings(&plan, session.options)?;
+        self.ghosts.as_ref().map_or(Ok(()), |ghosts| ghosts.verdict(&self.output))
+    }
+
+    fn describe(&mut self, plan: &Plan, has_storage: bool) {
+        (self.convention, self.step) = (Some(plan.convention.into()), plan.step.clone());
+        (self.proved_complete, self.missing) = (plan.proved, plan.missing.clone());
+        self.differing = plan.differing.keys().cloned().collect();
+        self.parts = (plan.parts.iter().enumerate())
+            .map(|(index, part)| PartSummary { path: part.path.clone(), rank: plan.ranks.get(index).copied() })
+            .collect();
+        let mut known = crate::model::HashMap::default();
+        for placed in &plan.placed {
+            let (dataset, placement) = (plan.dataset(placed), placement(placed));
+            let is_cut = matches!(placement, Placement::Block | Placement::Rows) && !dataset.is_empty();
+            let decomposition = placed.coverage().filter(|_| is_cut).map(|coverage| {
+                *known.entry(Arc::as_ptr(coverage)).or_insert_with(|| {
+                    self.decompositions.push(Decomposition::new(plan.path(placed), coverage, &plan.ranks));
+                    self.decompositions.len() - 1
+                })
+            });
+            self.datasets.push(DatasetSummary {
+                path: plan.path(placed).into(),
+                shape: dataset.shape.to_vec(),
+                datatype: dataset.datatype.to_string(),
+                bytes: dataset.bytes(),
+                placement,
+                route: has_storage.then(|| route(plan, placed)),
+                chunks: dataset.creation.chunk.as_ref().map(|chunk| chunk.to_vec()),
+                filters: dataset.creation.filters.iter().map(codec::name).collect(),
+                decomposition,
+            });
+        }
+        let domain = plan.domain.iter().filter(|domain| !known.contains_key(&Arc::as_ptr(domain)));
+        self.decompositions.extend(domain.map(|domain| Decomposition::new("the grid", domain, &plan.ranks)));
+    }
+}
+
+/// If some parts cannot be read, the plan is of the others, so that the hole can be drawn. It comes with the error.
+fn plan_readable(parts: &[PathBuf], name: &str, session: &Session) -> Result<(Plan, Option<Error>)> {
+    match session.plan(parts, name, Team::default()) {
+        Err(error) if error.kind() == ErrorKind::Incomplete => {
+            let keep =
+                |part: &PathBuf| progress::check(session.progress).map(|()| scan::one(part).ok().map(|part| part.path));
+            let readable = session.workers.for_files(parts, keep)?.into_iter().flatten().collect_vec();
+            let plan = session.plan(&readable, name, Team::default()).map_err(|_| error.clone())?;
+            Ok((plan, Some(error)))
+        }
+        plan => Ok((plan?, None)),
+    }
+}
+
+fn placement(placed: &Placed) -> Placement {
+    match &placed.origin {
+        Origin::Pieces { coverage, .. } if coverage.overlap == convention::Overlap::Sum => Placement::Sum,
+        Origin::Pieces { arrangement: Arrangement::Blocks { .. }, .. } => Placement::Block,
+        Origin::Pieces { arrangement: Arrangement::Rows, .. } => Placement::Rows,
+        Origin::Pieces { arrangement: Arrangement::Replicated, .. } => Placement::Replicated,
+        Origin::Pieces { arrangement: Arrangement::PerRank, .. } => Placement::PerRank,
+        Origin::ById(_) => Placement::ById,
+        Origin::Rebuilt(_) => Placement::Rebuilt,
+    }
+}
+
+fn route(plan: &Plan, placed: &Placed) -> Route {
+    let (dataset, path) = (plan.dataset(placed), plan.path(placed));
+    let needs_library = |dataset: &crate::model::Dataset| {
+        matches!(dataset.storage, Storage::Indirect | Storage::External { .. })
+            || !dataset.datatype.is_flat()
+            || dataset.creation.filters.iter().any(|filter| !codec::is_ours(filter) && h5::has_filter(filter))
+    };
+    let mut sources = placed.parts().into_iter().filter_map(|part| plan.parts[part].dataset(path));
+    match dataset.storage {
+        _ if dataset.is_empty() => Route::Empty,
+        Storage::Unallocated => Route::Empty,
+        Storage::Chunks(_) if plan.share_lined_up(placed, &dataset.creation) == 1.0 => Route::RawChunks,
+        _ if needs_library(dataset) || sources.any(needs_library) => Route::Libhdf5,
+        Storage::Chunks(_) => Route::Rechunked,
+        _ => Route::Direct,
+    }
+}
