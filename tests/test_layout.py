@@ -207,6 +207,17 @@ def test_windows_are_summed_and_the_first_rule_wins(tmp_path, out):
         assert list(file["scratch"]) == ["keep"] and file.attrs["rank"] == 3
 
 
+def test_a_dataset_may_be_a_source_whole_and_by_element(tmp_path, out):
+    def fill(part, box):
+        part.update({"at": starts(box), "u": FIELD[box], "x": np.arange(9)[box[1]]})
+
+    text = '[[datasets]]\nmatch = "x"\nplacement = "block"\nglobal_offset = "/at[1]"'
+    merge(write(tmp_path, BOXES, fill), out, *layout(tmp_path, text), "--offset-attr", "/at")
+    assert_same(read(out, "x"), np.arange(9))
+    with h5py.File(out) as file:
+        assert list(file) == ["u", "x"]
+
+
 def test_a_scalar_among_blocks_needs_no_position(tmp_path, out):
     def fill(part, box):
         part.update({"f/u": FIELD[box], "f/time": 2.5})

@@ -54,7 +54,9 @@ impl Settler<'_> {
                     let path = resolve(path);
                     let method = self.layout.rules[self.layout.rule_for(&path)].method;
                     let is_ruled = matches!(method, Some(Method::PerRank | Method::Replicated | Method::Drop));
-                    if !is_ruled && self.set.holders(&path).next().is_some() {
+                    // A dataset that one rule uses up stays dropped, though another takes only an element of it.
+                    let is_settled = is_ruled || !is_spent && self.recipe.placements.contains_key(&path);
+                    if !is_settled && self.set.holders(&path).next().is_some() {
                         self.recipe.place(&path, if is_spent { Placement::Drop } else { Placement::Replicated });
                     }
                 }
