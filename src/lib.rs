@@ -23,6 +23,7 @@ pub mod inspect;
 mod model;
 #[cfg(feature = "mpi")]
 pub mod mpi;
+mod named;
 mod names;
 pub mod open;
 mod options;
@@ -51,6 +52,7 @@ pub use report::{Missing, Outcome, Report, Status};
 pub use run::abandon;
 pub use scan::serve_scans;
 use team::Team;
+pub use team::caught;
 pub use text::printable;
 
 /// Merges all inputs, as one set, into `output`. The name then holds a whole file, or is as it was.

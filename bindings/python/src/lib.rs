@@ -1,1 +1,61 @@
-//! x
+//! `h5stitch._native`: the library's calls on plain Python values. The package's Python half gives them their face.
+
+// The command is built from the same source as the binary, so that one wheel serves both.
+#[path = "../../../src/bin/h5stitch/cli/mod.rs"]
+mod cli;
+mod convert;
+mod set;
+mod watch;
+
+#[pyo3::pymodule]
+mod _native {
+    use std::ffi::OsString;
+    use std::path::PathBuf;
+
+    use pyo3::prelude::*;
+    use pyo3::types::PyList;
+
+    use crate::convert::{exception, record};
+    #[pymodule_export]
+    use crate::set::Set;
+    use crate::watch::Call;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pyfunction]
+    fn merge<'py>(py: Python<'py>, call: Call, output: PathBuf) -> PyResult<Bound<'py, PyAny>> {
+        record(py, &call.run(py, |inputs, options, watch| h5stitch::merge(inputs, &output, options, watch))?)
+    }
+
+    /// A report or an exception for each set.
+    #[pyfunction]
+    fn merge_all<'py>(py: Python<'py>, call: Call) -> PyResult<Bound<'py, PyList>> {
+        let outcomes = call.run(py, |inputs, options, watch| h5stitch::merge_all(inputs, options, watch))?;
+        let results = outcomes.iter().map(|outcome| match &outcome.result {
+            Ok(report) => record(py, report),
+            Err(error) => exception(py, error),
+        });
+        PyList::new(py, results.collect::<PyResult<Vec<_>>>()?)
+    }
+
+    #[pyfunction]
+    fn verify<'py>(py: Python<'py>, call: Call, merged: PathBuf) -> PyResult<Bound<'py, PyAny>> {
+        record(py, &call.run(py, |inputs, options, watch| h5stitch::verify(&merged, inputs, options, watch))?)
+    }
+
+    /// For each set its record, its text and its picture.
+    #[pyfunction]
+    fn inspect<'py>(py: Python<'py>, call: Call) -> PyResult<Vec<(Bound<'py, PyAny>, String, String)>> {
+        let sets = call.run(py, |inputs, options, watch| {
+            let show = |set| (h5stitch::inspect::svg(std::slice::from_ref(&set)), set.to_string(), set);
+            Ok(h5stitch::inspect(inputs, options, watch)?.into_iter().map(show).collect::<Vec<_>>())
+        })?;
+        sets.into_iter().map(|(picture, text, set)| Ok((record(py, &set)?, text, picture))).collect()
+    }
+
+    #[pyfunction]
+    fn command(py: Python, arguments: Vec<OsString>, program: Vec<OsString>) -> u8 {
+        py.detach(|| crate::cli::run(arguments, program))
+    }
+}

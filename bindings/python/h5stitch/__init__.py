@@ -1,0 +1,114 @@
+"""Merges one-file-per-rank HDF5 output into one file, or reads it as if it were merged.
+
+An input is a file, a glob, a folder, or "@list" for the lines of a file. Options are the command's flags as keywords:
+--delete-inputs is delete_inputs=True.
+"""
+
+from __future__ import annotations
+
+from . import _native
+from ._calls import call, path_text
+from ._errors import (
+    Error,
+    IncompleteError,
+    InconsistentError,
+    InternalError,
+    MismatchError,
+    NotFoundError,
+    OutputError,
+    SelectionError,
+    UsageError,
+)
+from ._reports import Inspection, Record, Report
+
+# Importing typing would take longer than all the rest.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from ._dataset import Dataset
+    from ._groups import ExternalLink, File, Group, HardLink, SoftLink
+    from ._objects import Attributes, Datatype
+    from ._types import Inputs, Options, Path, Progress
+    from ._values import Empty, Reference
+else:
+
+    def __getattr__(name: str) -> object:
+        """Only reading needs NumPy, so its classes are imported on demand."""
+        if name in __all__:
+            from . import _dataset, _groups, _objects, _values
+
+            return next(vars(module)[name] for module in (_dataset, _groups, _objects, _values) if name in vars(module))
+        raise AttributeError(f"module 'h5stitch' has no attribute {name!r}")
+
+
+__version__ = _native.VERSION
+__all__ = [
+    "Attributes",
+    "Dataset",
+    "Datatype",
+    "Empty",
+    "Error",
+    "ExternalLink",
+    "File",
+    "Group",
+    "HardLink",
+    "IncompleteError",
+    "InconsistentError",
+    "Inspection",
+    "InternalError",
+    "MismatchError",
+    "NotFoundError",
+    "OutputError",
+    "Record",
+    "Reference",
+    "Report",
+    "SelectionError",
+    "SoftLink",
+    "UsageError",
+    "inspect",
+    "merge",
+    "merge_all",
+    "open",
+    "verify",
+]
+
+
+def merge(inputs: Inputs, output: Path, *, progress: Progress | None = None, **options: Unpack[Options]) -> Report:
+    """Merges all inputs, as one set, into `output`. The name then holds a whole file, or is as it was.
+
+    `progress(done, planned)` is told the bytes about ten times a second. If it raises, the merge stops.
+    """
+    return Report(_native.merge(call(inputs, options, progress), path_text(output)))
+
+
+def merge_all(inputs: Inputs, *, progress: Progress | None = None, **options: Unpack[Options]) -> list[Report]:
+    """Finds every set among the inputs, and merges each beside its parts or under `output_dir`.
+
+    A bad set does not stop the others. The first error is raised at the end, and its `outcomes` are those of all sets.
+    """
+    results = _native.merge_all(call(inputs, options, progress))
+    outcomes = [result if isinstance(result, Error) else Report(result) for result in results]
+    for outcome in outcomes:
+        if isinstance(outcome, Error):
+            failure = type(outcome)(*outcome.args)
+            failure.file, failure.outcomes = outcome.file, outcomes
+            raise failure
+    return [outcome for outcome in outcomes if isinstance(outcome, Report)]
+
+
+def verify(merged: Path, inputs: Inputs, *, progress: Progress | None = None, **options: Unpack[Options]) -> Report:
+    """Compares a merged file with its parts, bit for bit, and raises MismatchError at the first difference."""
+    return Report(_native.verify(call(inputs, options, progress), path_text(merged)))
+
+
+def inspect(inputs: Inputs, **options: Unpack[Options]) -> list[Inspection]:
+    """Describes each set among the inputs, and writes nothing. A faulty set has an `error`, which is not raised."""
+    return [Inspection(*found) for found in _native.inspect(call(inputs, options))]
+
+
+def open(inputs: Inputs, **options: Unpack[Options]) -> File:
+    """Opens all inputs as one set, to be read like an h5py file without merging it."""
+    from ._groups import File
+
+    return File(inputs, **options)

@@ -1,0 +1,40 @@
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, TypeAlias, TypedDict
+
+Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Inputs: TypeAlias = Path | Iterable[Path]
+Progress: TypeAlias = Callable[[int, int], object]
+Call: TypeAlias = tuple[list[str], Options, list[str], Progress | None]
+_Globs: TypeAlias = str | Iterable[str]
+
+class Options(TypedDict, total=False):
+    convention: str | None
+    offset_attr: str | None
+    shape_attr: str | None
+    ghost: int | Sequence[int] | Sequence[Sequence[int]]
+    index_base: Literal[0, 1] | None
+    axis_order: Literal["c", "fortran"] | None
+    axes: int | Sequence[int]
+    concat: _Globs
+    replicated: _Globs
+    per_rank: _Globs
+    layout: Path | None
+    pattern: str | None
+    output_dir: Path | None
+    include: _Globs
+    exclude: _Globs
+    compress: str
+    chunks: str | Sequence[int]
+    force: bool
+    verify: bool
+    delete_inputs: bool
+    expect_parts: int | None
+    allow_missing: bool
+    no_sync: bool
+    dry_run: bool
+    check_ghosts: bool
+    threads: int | None
+    memory: int | str | None
+    shard: str | None
+    through_libhdf5: bool
