@@ -1,1 +1,66 @@
-//! The C interface.
+//! The C interface. `include/h5stitch.h` is generated from this crate, comments included.
+
+#![allow(unsafe_code)]
+#![allow(clippy::missing_safety_doc, reason = "the header states once what pointers must be")]
+
+mod arguments;
+mod job;
+mod set;
+mod status;
+
+use std::ffi::{c_char, c_int};
+
+use arguments::{Call, path};
+use status::{conclude, conclude_all};
+
+/// The version of the library, such as "0.1.0".
+#[unsafe(no_mangle)]
+pub extern "C" fn h5stitch_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// Merges all inputs, as one set, into `output`. The name then holds a whole file, or is as it was.
+///
+/// If `output` is NULL, every set among the inputs is merged beside its parts or under `output_dir`. A bad set does
+/// not stop the others, and the status is that of the first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5stitch_merge(
+    inputs: *const *const c_char,
+    count: usize,
+    output: *const c_char,
+    options: *const c_char,
+) -> c_int {
+    let call = || unsafe { Call::new(inputs, count, options) }.and_then(Call::with_helper);
+    if output.is_null() {
+        return conclude_all(|| call().and_then(|(inputs, options)| h5stitch::merge_all(inputs, &options, &())));
+    }
+    conclude(|| {
+        let (inputs, options) = call()?;
+        h5stitch::merge(inputs, unsafe { path(output, "output") }?, &options, &())
+    })
+}
+
+/// Compares a merged file with its parts, bit for bit.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5stitch_verify(
+    merged: *const c_char,
+    inputs: *const *const c_char,
+    count: usize,
+    options: *const c_char,
+) -> c_int {
+    conclude(|| {
+        let (inputs, options) = unsafe { Call::new(inputs, count, options) }?.with_helper()?;
+        h5stitch::verify(unsafe { path(merged, "merged") }?, inputs, &options, &())
+    })
+}
+
+/// Describes each set among the inputs in `h5stitch_report`, and writes nothing. The status is that of the first
+/// faulty set.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5stitch_inspect(inputs: *const *const c_char, count: usize, options: *const c_char) -> c_int {
+    status::record(|| {
+        let (inputs, options) = unsafe { Call::new(inputs, count, options) }?.with_helper()?;
+        let sets = h5stitch::inspect(inputs, &options, &())?;
+        Ok((sets.iter().find_map(|set| set.error.clone()), sets))
+    })
+}
