@@ -96,8 +96,11 @@ impl Datatype {
             Stored::Text { size, utf8, .. } => Self::Text { size, utf8 },
             Stored::Opaque { size, ref tag } => Self::Opaque { size, tag: tag.clone() },
             Stored::Compound { size, ref members } => {
-                let field =
-                    |m: &Member| Field { name: m.name.clone(), offset: m.offset, datatype: Self::describe(&m.datatype) };
+                let field = |m: &Member| Field {
+                    name: m.name.clone(),
+                    offset: m.offset,
+                    datatype: Self::describe(&m.datatype),
+                };
                 Self::Compound { size, fields: members.iter().map(field).collect() }
             }
             Stored::Enum { ref base, ref members } => {
@@ -134,8 +137,10 @@ pub fn standard(stored: &Stored) -> Stored {
         }
         Stored::Text { size: size @ Some(_), utf8, .. } => Stored::Text { size, padding: Padding::Nulls, utf8 },
         Stored::Compound { mut size, ref members } => {
-            let mut widened: Vec<Member> =
-                members.iter().map(|member| Member { datatype: standard(&member.datatype), ..member.clone() }).collect();
+            let mut widened: Vec<Member> = members
+                .iter()
+                .map(|member| Member { datatype: standard(&member.datatype), ..member.clone() })
+                .collect();
             if widened.iter().zip(members).any(|(new, old)| new.datatype.size() != old.datatype.size()) {
                 size = 0;
                 for member in &mut widened {

@@ -61,7 +61,7 @@ pub fn open(
     progress: &dyn Progress,
 ) -> Result<Set> {
     let session = Session::new(options, progress)?;
-    let found = discover::one_set(&crate::paths(inputs), Path::new(""), &session)?;
+    let found = discover::named_set(&crate::paths(inputs), &session)?;
     // The host may change its working folder between reads.
     let absolute = |part: &PathBuf| std::path::absolute(part).map_err(|cause| Error::unreadable(part, cause));
     let parts: Vec<PathBuf> = found.parts.iter().map(absolute).collect::<Result<_>>()?;

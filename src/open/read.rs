@@ -158,7 +158,9 @@ impl Read<'_> {
         let tiles = worthwhile.clamp(1, 4 * threads).max(cost / COSTLIEST_TILE);
         let wanted = picks.div_ceil(tiles).min(LARGEST_TILE / self.cell_bytes());
         let mut tile: Dims = match chunk {
-            Some(chunk) => izip!(chunk, step, shape).map(|(chunk, step, all)| chunk.div_ceil(*step).min(*all)).collect(),
+            Some(chunk) => {
+                izip!(chunk, step, shape).map(|(chunk, step, all)| chunk.div_ceil(*step).min(*all)).collect()
+            }
             None => smallvec![1; shape.len()],
         };
         for axis in (0..shape.len()).rev() {
@@ -175,7 +177,9 @@ impl Read<'_> {
             return self.sample(picks, to, buffers);
         };
         let zones = coverage.zones(&bounds).into_iter().map(|(cells, _)| self.lattice.picks(&cells));
-        zones.filter(|zone| !zone.is_empty()).try_for_each(|zone| self.sample(&zone, &mut to.narrowed(picks, &zone), buffers))
+        zones
+            .filter(|zone| !zone.is_empty())
+            .try_for_each(|zone| self.sample(&zone, &mut to.narrowed(picks, &zone), buffers))
     }
 
     /// Halves the picks until they are a box, or until the box around them is small and its gaps are cheap to read.
@@ -188,7 +192,8 @@ impl Read<'_> {
         let (strides, cheap_gap) = (strides(&bounds.shape()), gather.reader.cheap_gap);
         let is_large = bounds.cells() * cell > LARGEST_SAMPLED_BOX.max(4 * cheap_gap);
         let has_wide_gaps = |axis: usize| (self.lattice.step[axis] - 1) * strides[axis] * cell > cheap_gap;
-        if let Some(axis) = (0..picks.axes()).find(|&axis| picks.length(axis) > 1 && (is_large || has_wide_gaps(axis))) {
+        if let Some(axis) = (0..picks.axes()).find(|&axis| picks.length(axis) > 1 && (is_large || has_wide_gaps(axis)))
+        {
             let edges = [picks.start[axis], picks.start[axis] + picks.length(axis) / 2, picks.end[axis]];
             let mut halves = edges.windows(2).map(|half| picks.with_axis(axis, half[0], half[1]));
             return halves.try_for_each(|half| self.sample(&half, &mut to.narrowed(picks, &half), buffers));
@@ -196,7 +201,8 @@ impl Read<'_> {
         let Buffers { scratch, sampled } = buffers;
         sampled.resize(bounds.cells() as usize * to.width(), U::default());
         gather.fill(self.placed, &bounds, &mut Canvas::new(sampled, &bounds.shape(), to.width()), scratch)?;
-        let steps: Dims = izip!(&strides, &self.lattice.step).map(|(stride, step)| stride.saturating_mul(*step)).collect();
+        let steps: Dims =
+            izip!(&strides, &self.lattice.step).map(|(stride, step)| stride.saturating_mul(*step)).collect();
         to.copy(&picks.shape(), sampled, &steps);
         Ok(())
     }

@@ -25,7 +25,9 @@ pub unsafe extern "C" fn h5stitch_merge_mpi_f(
 
         let start = || start(communicator, unsafe { Call::new(inputs, count, options) }?);
         if output.is_null() {
-            return conclude_all(|| start().and_then(|(mut job, inputs, options)| job.merge_all(inputs, &options, &())));
+            return conclude_all(|| {
+                start().and_then(|(mut job, inputs, options)| job.merge_all(inputs, &options, &()))
+            });
         }
         conclude(|| {
             let (mut job, inputs, options) = start()?;

@@ -118,7 +118,8 @@ pub unsafe extern "C" fn h5stitch_read(
         if axes > H5STITCH_MAX_AXES {
             return Err(usage(format_args!("no dataset has {axes} axes")));
         }
-        let numbers = |given: *const u64| unsafe { items(given, if given.is_null() { 0 } else { axes }, "the selection") };
+        let numbers =
+            |given: *const u64| unsafe { items(given, if given.is_null() { 0 } else { axes }, "the selection") };
         let (start, count, step) = (numbers(start)?, numbers(count)?, numbers(step)?);
         let slice = |axis| {
             let at = |numbers: &[u64]| numbers.get(axis).copied();

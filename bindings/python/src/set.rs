@@ -107,7 +107,8 @@ fn list(py: Python<'_>, values: impl IntoIterator<Item = Value>) -> PyResult<Bou
         Value::List(values) => list(py, values).map(Bound::into_any),
         Value::Reference(None) => ().into_bound_py_any(py),
         Value::Reference(Some(open::Reference { path, attribute, boxes })) => {
-            let edges = |spans: Vec<std::ops::Range<u64>>| spans.iter().map(|at| (at.start, at.end)).collect::<Vec<_>>();
+            let edges =
+                |spans: Vec<std::ops::Range<u64>>| spans.iter().map(|at| (at.start, at.end)).collect::<Vec<_>>();
             (path, attribute, boxes.map(|boxes| boxes.into_iter().map(edges).collect::<Vec<_>>())).into_bound_py_any(py)
         }
     };

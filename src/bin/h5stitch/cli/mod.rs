@@ -19,8 +19,8 @@ use console::Console;
 use h5stitch::inspect::Inspection;
 use h5stitch::{Error, ErrorKind};
 use launch::Launch;
-use voice::Voice;
 use process::Interruption;
+use voice::Voice;
 
 /// `program` is the command that starts this program again, for scan helpers.
 pub fn run(arguments: impl IntoIterator<Item = OsString>, program: Vec<OsString>) -> u8 {
