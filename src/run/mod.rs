@@ -10,7 +10,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use set::SetRun;
-pub use staging::{Staged, abandon, remove_dead, remove_owned};
+#[cfg(feature = "mpi")]
+pub use staging::remove_owned;
+pub use staging::{Staged, abandon, remove_dead};
 
 use crate::discover::{self, FoundSet};
 use crate::error::{Error, Result};
@@ -19,7 +21,7 @@ use crate::progress::Progress;
 use crate::provenance::{self, Provenance};
 use crate::report::{Outcome, Report, Status};
 use crate::session::Session;
-use crate::team::{Phase, Team, caught};
+use crate::team::{Phase, Team};
 use crate::verify::Scope;
 use crate::{names, scan};
 
@@ -44,6 +46,9 @@ pub fn merge(
         remove_dead_files(std::slice::from_ref(&set), options);
         Ok(set)
     })?;
+    if !options.dry_run {
+        team.require_shared([set.output.as_path()])?;
+    }
     SetRun { set: &set, session: &session, team }.merge()
 }
 
@@ -52,6 +57,9 @@ pub fn merge_all(inputs: &[PathBuf], options: &Options, progress: &dyn Progress,
     let sets = team.lead(Phase::Discover, || {
         discover::all_sets(inputs, &session).inspect(|sets| remove_dead_files(sets, options))
     })?;
+    if !options.dry_run {
+        team.require_shared(sets.iter().map(|set| set.output.as_path()))?;
+    }
     progress.found(sets.len());
     if team.size() > 1 && sets.iter().filter(|set| !set.parts.is_empty()).count() < 2 * team.size() {
         return Ok(sets.iter().map(|set| run(set, &session, team)).collect());
@@ -90,7 +98,8 @@ fn run_alone(sets: &[&FoundSet], session: &Session) -> Result<Vec<Outcome>> {
 }
 
 fn run(set: &FoundSet, session: &Session, team: Team) -> Outcome {
-    let outcome = Outcome { output: set.output.clone(), result: caught(|| SetRun { set, session, team }.merge()) };
+    let outcome =
+        Outcome { output: set.output.clone(), result: team.guarded(|| SetRun { set, session, team }.merge()) };
     session.progress.finished(&outcome);
     outcome
 }

@@ -13,9 +13,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
 use super::args::Reporting;
+use super::launch::Voice;
 use super::lines;
 use super::process::Interruption;
-use super::voice::Voice;
 
 const JSON_FORMAT: u32 = 1;
 const BAR: &str = "{msg}{wide_bar} {binary_bytes} of {binary_total_bytes}, {binary_bytes_per_sec}, {eta} left";

@@ -7,7 +7,6 @@ mod launch;
 mod lines;
 mod manual;
 mod process;
-mod voice;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -18,15 +17,16 @@ use clap::Parser;
 use console::Console;
 use h5stitch::inspect::Inspection;
 use h5stitch::{Error, ErrorKind};
-use launch::Launch;
+use launch::{Launch, Voice};
 use process::Interruption;
-use voice::Voice;
 
 /// `program` is the command that starts this program again, for scan helpers.
 pub fn run(arguments: impl IntoIterator<Item = OsString>, program: Vec<OsString>) -> u8 {
     let words: Vec<OsString> = arguments.into_iter().collect();
     let arguments = match Arguments::try_parse_from(&words) {
         Ok(arguments) => arguments,
+        // A launcher would end the first copy, before it has printed, if another failed.
+        Err(_) if !launch::is_first() => return 0,
         Err(error) => return console::explain_usage(error, Reporting::guess(&words)),
     };
     match arguments.command {
@@ -46,7 +46,7 @@ fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> anyhow::Result<
         Ok(launch) => launch,
         Err(error) => return Ok(Console::new(arguments.reporting, interruption, Voice::default()).conclude(Err(error))),
     };
-    let console = Console::new(arguments.reporting, interruption, Voice);
+    let console = Console::new(arguments.reporting, interruption, launch.voice());
     if !helper.is_empty() {
         helper.push("scan-helper".into());
     }
@@ -58,13 +58,13 @@ fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> anyhow::Result<
         Command::Verify(verify @ Verify { merged, inputs, .. }) => {
             console.conclude(console.single(merged, launch.verify(merged, inputs, &verify.options(helper), &console)))
         }
-        Command::Inspect(inspect @ Inspect { inputs, svg, .. }) if launch.speaks() => {
+        Command::Inspect(inspect @ Inspect { inputs, svg, .. }) if launch.voice().speaks() => {
             match h5stitch::inspect(inputs, &inspect.options(helper), &console) {
                 Ok(sets) => console.show(&sets, svg.as_ref().and_then(|file| draw(&sets, file).err())),
                 Err(error) => console.conclude(Err(error)),
             }
         }
-        Command::Doctor(doctor) => console.present("doctor", doctor.run(&launch)),
+        Command::Doctor(doctor) => console.present("doctor", doctor.run(&launch, &console)),
         _ => 0,
     };
     Ok(launch.finish(code))
