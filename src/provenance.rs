@@ -206,3 +206,27 @@ impl Provenance {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::inspect::Inspection;
+    use crate::names::mutation::mutants;
+
+    #[test]
+    fn a_mutated_record_is_refused_or_can_be_shown_and_stored_again() {
+        let record = Provenance::read("tests/fixtures/format-1.h5").unwrap().unwrap();
+        let json = record.attribute().value.text().unwrap();
+        let words =
+            ["null", "[]", "{}", "\"", ",", "-1", "0", "18446744073709551615", "1e999", "\\u001b", "\\ud800", "/"];
+        let mut accepted = 0;
+        for record in mutants(&[&json], &words, 5000).filter_map(|json| Provenance::parse(&json).ok()) {
+            Options::default().or_shaped_as(&record.options);
+            assert_eq!(Provenance::of(&record.attribute().value, Path::new("")).unwrap().parts, record.parts);
+            let shown = Inspection { provenance: Some(record), ..Inspection::default() }.to_string();
+            assert!(shown.chars().all(|c| c == '\n' || !c.is_control()), "{shown:?}");
+            accepted += 1;
+        }
+        assert!(accepted > 100);
+    }
+}

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::error::Result;
 
@@ -78,4 +79,14 @@ pub struct Outcome {
     pub output: PathBuf,
     /// Its report, or why it was left alone.
     pub result: Result<Report>,
+}
+
+impl Outcome {
+    /// The set as `--json` lists it: its report, or the status `failed` with the error.
+    pub fn to_json(&self) -> serde_json::Value {
+        match &self.result {
+            Ok(report) => json!(report),
+            Err(error) => json!({"output": self.output.to_string_lossy(), "status": "failed", "error": error}),
+        }
+    }
 }

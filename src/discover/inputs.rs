@@ -47,10 +47,13 @@ struct Step {
 impl Step {
     fn new(step: Component) -> Self {
         let text = text::from_path(step);
-        Self { pattern: glob::Pattern::new(&text).ok(), text }
+        // As in a shell, `**` within a name is `*`, and a bracket that is never closed stands for itself.
+        let single: String = text.chars().dedup_by(|a, b| (*a, *b) == ('*', '*')).collect();
+        let pattern = glob::Pattern::new(&single).or_else(|_| glob::Pattern::new(&single.replace('[', "[[]")));
+        Self { pattern: pattern.ok(), text }
     }
 
-    /// As in a shell, a step that is no pattern stands for itself.
+    /// A folder may have brackets in its own name.
     fn matches(&self, name: &str) -> bool {
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         name == self.text || self.pattern.as_ref().is_some_and(|pattern| pattern.matches_with(name, options))

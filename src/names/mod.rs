@@ -1,6 +1,8 @@
 //! What the numbers in file names say. Names only propose: the contents of the files decide.
 
 mod folders;
+#[cfg(test)]
+pub mod mutation;
 mod pattern;
 
 use std::ops::Range;

@@ -40,3 +40,42 @@ impl Pattern {
         places.iter().all(|place| name.value(place) == name.value(&places[0])).then_some(places)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::names::mutation::mutants;
+
+    const SAMPLES: [&str; 4] = ["base_{rank}_{step}.h5", "id{rank}/*.h5", "{set}/h_p{rank}.h5", "h/h_p{rank}.h5"];
+    const WORDS: [&str; 14] = ["{rank}", "{step}", "{", "}", "*", "/", ".", "_", "p", "7", "\u{e9}", "\\", "(", "\n"];
+
+    fn merged(pattern: &str, part: &str) -> Option<String> {
+        let name = Name::new(Path::new(part));
+        Some(name.without_rank(&Pattern::new(pattern).ok()?.find_rank(&name)?).to_str()?.into())
+    }
+
+    #[test]
+    fn a_rank_may_be_named_more_than_once() {
+        assert_eq!(merged("n{rank}_{rank}/u.h5", "run/n3_3/u.h5").unwrap(), "run/u.h5");
+        assert_eq!(merged("id{rank}/u_{rank}.h5", "id3/u_03.h5").unwrap(), "u.h5");
+        assert_eq!(merged("id{rank}/u_{rank}.h5", "id3/u_4.h5"), None);
+    }
+
+    #[test]
+    fn a_mutated_pattern_is_refused_or_names_another_file() {
+        let mut matched = 0;
+        for pattern in mutants(&SAMPLES, &WORDS, 5000) {
+            let part = pattern.replace("{rank}", "3").replace("{step}", "10").replace("{set}", "h").replace('*', "u");
+            if let Some(output) = merged(&pattern, &part) {
+                assert_ne!(output, part, "{pattern}");
+                matched += 1;
+            }
+            let name = Name::new(Path::new(&part));
+            (1..=name.rank_candidates().len())
+                .for_each(|count| _ = name.without_rank(&name.rank_candidates()[..count]));
+        }
+        assert!(matched > 1000);
+    }
+}

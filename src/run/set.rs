@@ -36,15 +36,15 @@ impl SetRun<'_> {
                 progress::check(self.session.progress).and_then(|()| existing::examine(self.set, self.session))
             })
         };
-        let mut is_ours = false;
         let (mut result, mut parts_left) = match examine()? {
             Existing::Merged(merged) => (self.resume(&merged), merged.parts.len()),
-            existing => (self.write(&existing, &mut is_ours), usize::MAX),
+            existing => {
+                let mut is_ours = false;
+                (self.write(&existing, &mut is_ours), if is_ours { self.set.parts.len() } else { usize::MAX })
+            }
         };
         // Another job on the same set may have published it, or deleted parts, under our hands.
-        let may_be_overtaken =
-            |error: &Error| error.kind() == ErrorKind::Incomplete || error.kind() == ErrorKind::Output && !is_ours;
-        while result.as_ref().is_err_and(may_be_overtaken)
+        while result.as_ref().is_err_and(|error| matches!(error.kind(), ErrorKind::Output | ErrorKind::Incomplete))
             && let Ok(Existing::Merged(merged)) = examine()
             && merged.parts.len() < parts_left
         {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use clap::error::ContextValue;
+use clap::error::{ContextKind, ContextValue};
 use h5stitch::inspect::Inspection;
 use h5stitch::{Error, ErrorKind, Outcome, Progress, Report, Status, printable};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -70,10 +70,16 @@ fn print_document<'a>(code: u8, error: Option<&Error>, fields: impl IntoIterator
 /// Prints the help, the version or what is wrong with the command line, and returns the exit code.
 pub fn explain_usage(mut error: clap::Error, reporting: Reporting) -> u8 {
     let quoted = error.context().filter_map(|(kind, value)| match value {
-        ContextValue::String(text) => Some((kind, ContextValue::String(printable(text)))),
+        ContextValue::String(text) if text.contains(char::is_control) => {
+            Some((kind, ContextValue::String(printable(text))))
+        }
         _ => None,
     });
-    quoted.collect::<Vec<_>>().into_iter().for_each(|(kind, value)| _ = error.insert(kind, value));
+    for (kind, value) in quoted.collect::<Vec<_>>() {
+        error.insert(kind, value);
+        // The tip repeats the word as it was typed.
+        error.remove(ContextKind::Suggested);
+    }
     let _ = error.print();
     let code = if error.use_stderr() { ErrorKind::Usage.exit_code() } else { 0 };
     if !reporting.json || code == 0 {
@@ -123,11 +129,7 @@ impl Console {
         if outcomes.is_ok() && sets.len() != 1 && (!self.reporting.quiet || failure.is_some()) {
             self.say(lines::of_run(sets, self.started.elapsed().as_secs_f64()));
         }
-        let set = |outcome: &Outcome| match &outcome.result {
-            Ok(report) => json!(report),
-            Err(error) => json!({"output": outcome.output.to_string_lossy(), "status": "failed", "error": error}),
-        };
-        self.end(outcomes.as_ref().err(), failure, "sets", || sets.iter().map(set).collect())
+        self.end(outcomes.as_ref().err(), failure, "sets", || sets.iter().map(Outcome::to_json).collect())
     }
 
     /// Prints inspections. `error` is what failed after them.

@@ -1,0 +1,51 @@
+"""Runs the scripts in examples/batch with the variables that their schedulers set."""
+
+import json
+import os
+import shlex
+
+import pytest
+from dumps import Dump
+from support import COMMAND, INCOMPLETE, ROOT, run
+
+RUN = "my run"
+
+
+@pytest.fixture
+def submit(tmp_path):
+    program = tmp_path / "bin/h5stitch"
+    program.parent.mkdir()
+    program.write_text(f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n')
+    program.chmod(0o755)
+
+    def submit(script, job, code=0, **variables):
+        variables["PATH"] = f"{program.parent}:{os.environ['PATH']}"
+        if script.startswith("pbs"):
+            variables.update(PBS_JOBID=job, PBS_O_WORKDIR=str(tmp_path), RUN_DIR=RUN)
+            arguments, folder = [], program.parent
+        else:
+            variables.update(SLURM_JOB_ID=job, SLURM_PROCID="0", SLURM_NTASKS="1")
+            arguments, folder = [RUN], tmp_path
+        run(*arguments, command=[ROOT / "examples/batch" / script], cwd=folder, env=os.environ | variables, code=code)
+        return [one["status"] for one in json.loads((tmp_path / f"h5stitch-{job}.json").read_text())["sets"]]
+
+    return submit
+
+
+@pytest.mark.parametrize("script", ["slurm-epilogue.sh", "pbs-epilogue.sh"])
+def test_an_epilogue_after_a_job_that_died_in_its_last_dump(tmp_path, submit, script):
+    whole, last = Dump(tmp_path / RUN, 0), Dump(tmp_path / RUN, 1)
+    last.parts[3].write_bytes(b"")
+    assert submit(script, "1", INCOMPLETE) == ["merged", "failed"]
+    whole.assert_replaced_by_output()
+    last.restore()
+    assert submit(script, "2") == ["already_merged", "merged"]
+    last.assert_replaced_by_output()
+
+
+def test_a_job_array(tmp_path, submit):
+    dumps = [Dump(tmp_path / RUN, step, 2) for step in range(8)]
+    shares = [submit("slurm-array.sh", str(task), SLURM_ARRAY_TASK_ID=str(task)) for task in range(4)]
+    assert [status for share in shares for status in share] == ["merged"] * 8
+    for dump in dumps:
+        dump.assert_replaced_by_output()

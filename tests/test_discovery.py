@@ -1,0 +1,228 @@
+"""Which files of a run make sets, and what their outputs are called."""
+
+import os
+import shutil
+
+import faults
+import h5py
+import numpy as np
+import pytest
+from dumps import Dump, document, names, statuses
+from support import INCOMPLETE, INCONSISTENT, OUTPUT, USAGE, assert_same, read, run, snapshot, write_blocks
+
+
+@pytest.mark.parametrize(
+    ("name", "output"),
+    [
+        ("{step}.h5.{rank}", "{step}.h5"),
+        ("x{step}.nc.{rank:04}", "x{step}.nc"),
+        ("base{step}_{rank:04}.nc", "base{step}.nc"),
+        ("root.{step:05}.{rank}.nc", "root.{step:05}.nc"),
+        ("snap_{step:03}.{rank}.hdf5", "snap_{step:03}.hdf5"),
+        ("h_s{step}/h_s{step}_p{rank}.h5", "h_s{step}.h5"),
+        ("base_obj_{rank}_{step}.h5", "base_obj_{step}.h5"),
+        ("id{rank}/fields{step}.h5", "fields{step}.h5"),
+        ("3d_rank{rank}_t{step}.h5", "3d_t{step}.h5"),
+        ("dump{step}.{rank}", "dump{step}"),
+    ],
+)
+@pytest.mark.parametrize("states_size", [True, False])
+def test_each_way_of_naming_parts(tmp_path, name, output, states_size):
+    dumps = [Dump(tmp_path, step, 3, name, output, states_size=states_size) for step in range(3)]
+    for status in "merged", "already_merged":
+        assert statuses(tmp_path, "--no-sync") == {dump.output.name: status for dump in dumps}
+    for dump in dumps:
+        dump.assert_merged()
+
+
+def test_other_files_are_ignored(tmp_path):
+    dump = Dump(tmp_path)
+    for name in "slurm-1.out", "slurm-2.out", "log.0", "log.1", "0.h5.0.md5", "0.h5.1.md5", "input.txt":
+        (tmp_path / name).write_text("text")
+    for name in "0.h5.1.bak", "0.h5.2~", ".0.h5.3":
+        shutil.copy(dump.parts[1], tmp_path / name)
+    for name in "mesh.h5", "table_1.h5", "table_2.h5":
+        with h5py.File(tmp_path / name, "w") as file:
+            file["x"] = [1, 2]
+    os.mkfifo(tmp_path / "pipe.h5.0")
+    (tmp_path / "loop").symlink_to(tmp_path)
+    others = set(names(tmp_path)) - {part.name for part in dump.parts}
+    assert statuses(tmp_path, "--delete-inputs") == {"0.h5": "merged"}
+    assert set(names(tmp_path)) == others | {"0.h5"}
+
+
+@pytest.mark.parametrize("states_size", [True, False])
+def test_a_time_series_is_not_a_set(tmp_path, states_size):
+    for step in range(3):
+        Dump(tmp_path, step, 1, "out_{step:04}.h5", states_size=states_size)
+    before = snapshot(tmp_path)
+    assert "no set" in run("merge", tmp_path, "--delete-inputs", code=INCOMPLETE).stderr
+    assert snapshot(tmp_path) == before
+
+
+def write_particles(folder, has_clock):
+    for rank, step in np.ndindex(2, 3):
+        with h5py.File(folder / f"p_{rank}_{step}.h5", "w") as part:
+            part.create_dataset("x", data=[10 * step + rank]).attrs["concat_axis"] = 0
+            if has_clock:
+                part["time"] = 0.5 * step
+
+
+def test_a_time_in_a_dataset_tells_the_step_from_the_rank(tmp_path):
+    write_particles(tmp_path, has_clock=True)
+    run("merge", tmp_path)
+    assert read(tmp_path / "p_2.h5", "x").tolist() == [20, 21]
+
+
+def test_a_pattern_settles_which_number_is_the_rank(tmp_path):
+    write_particles(tmp_path, has_clock=False)
+    assert "--pattern" in run("merge", tmp_path, code=INCONSISTENT).stderr
+    assert len(names(tmp_path)) == 6
+    assert len(statuses(tmp_path, "--pattern", "p_{rank}_{step}.h5")) == 3
+    assert read(tmp_path / "p_2.h5", "x").tolist() == [20, 21]
+
+
+def test_a_pattern_that_also_matches_the_outputs(tmp_path):
+    for step in range(2):
+        Dump(tmp_path, step, 2, "u_{step}_{rank}.h5")
+    for status in "merged", "already_merged":
+        assert statuses(tmp_path, "--pattern", "*_{rank}.h5", "--delete-inputs") == {"u_0.h5": status, "u_1.h5": status}
+
+
+@pytest.mark.parametrize("pattern", ["u_{step}.h5", "u_{rank.h5", ""])
+def test_a_bad_pattern(tmp_path, pattern):
+    assert "the pattern" in run("merge", tmp_path, "--pattern", pattern, code=USAGE).stderr
+
+
+def test_names_that_give_the_place_in_a_process_grid(tmp_path):
+    field = np.arange(24.0).reshape(4, 6)
+    for step in range(2):
+        for rank, part in enumerate(write_blocks(tmp_path, {"u": field + step}, (2, 3), attrs={"step": step})):
+            part.rename(tmp_path / f"u_{rank // 3}_{rank % 3}_{step}.h5")
+    assert statuses(tmp_path, "--verify") == {"u_0.h5": "merged", "u_1.h5": "merged"}
+    (tmp_path / "u_1_2_1.h5").unlink()
+    run("merge", tmp_path, "--delete-inputs")
+    assert names(tmp_path) == ["u_0.h5", "u_1.h5"]
+    assert_same(read(tmp_path / "u_1.h5", "u"), field + 1)
+
+
+def test_a_bad_set_does_not_stop_the_others(tmp_path):
+    dumps = [Dump(tmp_path, step) for step in range(12)]
+    dumps[2].parts[1].unlink()
+    shutil.copy(dumps[10].parts[0], dumps[10].parts[1])
+    done = run("merge", tmp_path, "nowhere", "--delete-inputs", code=INCOMPLETE)
+    assert done.stderr.splitlines()[-1].startswith("13 sets: 10 merged, 3 failed; ")
+    for dump in dumps[:2] + dumps[3:10] + dumps[11:]:
+        dump.assert_replaced_by_output()
+    dumps[2].restore()
+    run("merge", tmp_path, "--delete-inputs", code=INCONSISTENT)
+
+
+def test_a_folder_that_cannot_be_listed_fails_the_run_but_does_not_stop_it(tmp_path):
+    good, hidden = Dump(tmp_path / "run/a"), Dump(tmp_path / "run/b")
+    command = faults.traced(tmp_path / "log", "getdents64", "error=EACCES", path=tmp_path / "run/b")
+    assert "run/b: Permission denied" in run("merge", tmp_path / "run", command=command, code=INCOMPLETE).stderr
+    good.assert_merged()
+    assert not hidden.output.exists()
+
+
+def test_a_set_of_which_no_part_can_be_read_is_not_passed_over(tmp_path):
+    Dump(tmp_path)
+    broken = Dump(tmp_path, name="u_{rank}.h5")
+    for part, contents in zip(broken.parts, broken.contents):
+        part.write_bytes(contents[:900])
+    assert statuses(tmp_path, code=INCOMPLETE) == {"0.h5": "merged", "u.h5": "failed"}
+
+
+def test_a_set_with_fewer_parts_than_its_siblings(tmp_path):
+    whole, short = (Dump(tmp_path, step, states_size=False) for step in range(2))
+    short.parts[3].unlink()
+    assert "--expect-parts 3" in run("merge", tmp_path, code=INCOMPLETE).stderr
+    for part in whole.parts:
+        part.unlink()
+    assert statuses(tmp_path / "*.h5.*", code=INCOMPLETE) == {"0.h5": "already_merged", "1.h5": "failed"}
+    assert statuses(tmp_path / "1.h5.*", "--expect-parts", 3) == {"1.h5": "merged"}
+
+
+def test_sets_that_prove_themselves_may_differ_in_size(tmp_path):
+    Dump(tmp_path, 0, 4), Dump(tmp_path, 1, 2)
+    assert statuses(tmp_path) == {"0.h5": "merged", "1.h5": "merged"}
+
+
+@pytest.mark.parametrize("flags", [[], ["--force"], ["--dry-run"]])
+def test_two_sets_with_one_name_are_both_left_alone(tmp_path, flags):
+    Dump(tmp_path, name="u.h5.{rank}"), Dump(tmp_path, name="u_{rank}.h5", seed=1)
+    before = snapshot(tmp_path)
+    assert "both have that name" in run("merge", tmp_path, "--delete-inputs", *flags, code=OUTPUT).stderr
+    assert snapshot(tmp_path) == before
+
+
+def test_an_output_may_not_be_a_part_of_another_set(tmp_path):
+    victim, _ = Dump(tmp_path, name="u_{rank}.h5", output="u.h5"), Dump(tmp_path, name="u_1.h5.{rank}", seed=1)
+    assert "it is a part of" in run("merge", tmp_path, "--force", code=OUTPUT).stderr
+    victim.assert_merged()
+    victim.assert_untouched()
+
+
+def test_a_file_that_is_reached_twice_counts_once(tmp_path):
+    Dump(tmp_path / "run")
+    (tmp_path / "link").symlink_to("run")
+    inputs = ["run", "./run/", tmp_path / "run", "link/0.h5.*", "run/../run/0.h5.1"]
+    assert len(document("merge", *inputs, "--output-dir", "out", cwd=tmp_path)["sets"]) == 1
+
+
+def test_output_dir_mirrors_the_folders_and_may_lie_inside_the_run(tmp_path):
+    dumps = {place: Dump(tmp_path / place, seed=seed) for seed, place in enumerate(["a", "b/c"])}
+    for inputs in tmp_path, tmp_path / "**/*.h5.*":
+        assert len(document("merge", inputs, "--output-dir", tmp_path / "out")["sets"]) == 2
+    for place, dump in dumps.items():
+        dump.assert_merged(tmp_path / "out" / place / "0.h5")
+
+
+def test_a_dry_run_changes_nothing(tmp_path):
+    Dump(tmp_path, 0), Dump(tmp_path, 1).parts[0].unlink()
+    before = snapshot(tmp_path)
+    flags = ["--dry-run", "--delete-inputs", "--output-dir", tmp_path / "out"]
+    assert statuses(tmp_path, *flags, code=INCOMPLETE) == {"0.h5": "planned", "1.h5": "failed"}
+    assert snapshot(tmp_path) == before and not (tmp_path / "out").exists()
+
+
+def test_shards_take_each_set_once_while_others_delete(tmp_path):
+    dumps = [Dump(tmp_path, step, 2) for step in range(12)]
+    shares = [statuses(tmp_path, "--shard", f"{index}/3", "--delete-inputs") for index in range(3)]
+    assert sorted(entry for share in shares for entry in share.items()) == sorted(
+        (d.output.name, "merged") for d in dumps
+    )
+    assert [statuses(".", "--shard", f"{index}/3", cwd=tmp_path).keys() for index in range(3)] == [
+        s.keys() for s in shares
+    ]
+    run("merge", tmp_path, "--shard", "3/3", code=USAGE)
+
+
+def test_one_output_needs_one_set(tmp_path):
+    first = Dump(tmp_path / "run")
+    run("merge", tmp_path / "run", "-o", tmp_path / "a.h5")
+    first.assert_merged(tmp_path / "a.h5")
+    Dump(tmp_path / "run", 1)
+    assert "2 sets" in run("merge", tmp_path / "run", "-o", tmp_path / "b.h5", code=USAGE).stderr
+
+
+def test_a_list_on_standard_input(tmp_path):
+    dump = Dump(tmp_path / "a [1]")
+    run("merge", "@-", input="\ufeff" + "\n\n".join(map(str, dump.parts)))
+    dump.assert_merged()
+    assert statuses(tmp_path / "a [1]/*.h5.*") == {"0.h5": "already_merged"}
+    assert "not a list" in run("merge", f"@{dump.parts[0]}", code=USAGE).stderr
+
+
+def test_finding_sets_opens_no_more_files_in_a_larger_run(tmp_path):
+    """With a shard that has no set, the command does nothing but find them."""
+    opened = []
+    for steps in 8, 40:
+        folder, log = tmp_path / f"run{steps}", tmp_path / "log"
+        for step in range(steps):
+            Dump(folder, step, 2, "u_{rank}_{step}.h5")
+        done = run("merge", folder, "--shard", f"0/{2**60}", command=faults.traced(log, "openat"))
+        assert "no set falls to this shard" in done.stderr
+        opened.append(sum(f"{folder}/" in call.text for call in faults.calls(log)))
+    assert 0 < opened[1] <= opened[0]

@@ -1,0 +1,207 @@
+"""Whatever stops a merge, and whenever, every value is in the parts or in a whole output."""
+
+import json
+import os
+import random
+import signal
+import time
+from contextlib import ExitStack
+
+import faults
+import h5py
+import pytest
+from dumps import Dump, names, started, statuses, temporary_files, wait_for
+from support import INCOMPLETE, OUTPUT, run
+
+EPILOGUE = ["--delete-inputs", "--threads", 1]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "log"
+
+
+@pytest.fixture
+def dump(folder):
+    return Dump(folder, ranks=3)
+
+
+def changes(dump, log):
+    """Each write, sync, close, rename and unlink that a merge makes on the files of the run."""
+    folder = dump.output.parent
+    run("merge", folder, *EPILOGUE, command=faults.traced(log, steady=True))
+    calls = [call for call in faults.calls(log) if call.name in faults.CHANGES]
+    # Closing a folder cannot fail.
+    calls = [call for call in calls if str(folder) + "/" * (call.name == "close") in call.text]
+    for kind in faults.WRITES, faults.SYNCS, ["close"], faults.RENAMES, faults.UNLINKS:
+        assert any(call.name in kind for call in calls)
+    return calls
+
+
+def assert_a_rerun_finishes(dump):
+    dump.assert_nothing_lost()
+    run("merge", dump.output.parent, "--delete-inputs")
+    dump.assert_merged()
+    assert names(dump.output.parent) == [dump.output.name]
+
+
+def test_each_call_fails_in_turn(folder, dump, log):
+    for call in changes(dump, log):
+        dump.restore()
+        command = faults.traced(log, call.name, f"error=EIO:when={call.number}", steady=True)
+        done = run("merge", folder, *EPILOGUE, command=command, code=None)
+        assert faults.was_injected(log) and done.returncode in (0, OUTPUT), (call, done.stderr)
+        assert not temporary_files(folder), call
+        if call.name in faults.SYNCS or (call.name in faults.WRITES and call.name != "fallocate"):
+            assert done.returncode == OUTPUT and "Input/output error" in done.stderr, (call, done.stderr)
+            dump.assert_untouched()
+        if done.returncode == 0:
+            dump.assert_replaced_by_output()
+        else:
+            assert_a_rerun_finishes(dump)
+
+
+def test_a_close_after_the_last_write_may_report_a_full_quota(folder, dump, log):
+    calls = changes(dump, log)
+    synced = next(at for at, call in enumerate(calls) if call.name in faults.SYNCS)
+    close = next(call for call in calls[synced:] if call.name == "close" and ".tmp>" in call.text)
+    dump.restore()
+    command = faults.traced(log, "close", f"error=EDQUOT:when={close.number}", steady=True)
+    assert "quota" in run("merge", folder, *EPILOGUE, command=command, code=OUTPUT).stderr
+    assert names(folder) == [part.name for part in dump.parts]
+
+
+def test_a_kill_at_each_change(folder, dump, log):
+    for call in (call for call in changes(dump, log) if call.name != "close"):
+        dump.restore()
+        command = faults.traced(log, call.name, f"signal=KILL:when={call.number}", steady=True)
+        run("merge", folder, *EPILOGUE, command=command, code=-signal.SIGKILL)
+        assert_a_rerun_finishes(dump)
+
+
+def test_kills_at_seeded_moments_of_a_whole_run(folder):
+    """Each run takes up what the last one left, and is killed once so many more files are gone or have come."""
+    chance = random.Random(5)
+    dumps = [Dump(folder, step, name="u_{rank}_{step}.h5", output="u_{step}.h5") for step in range(10)]
+    kills = 0
+    while True:
+        pattern, wanted = chance.choice([".*", "u*", "u*"]), chance.randrange(1, 5)
+        before = set(folder.glob(pattern))
+        with started("merge", folder, "--delete-inputs") as process:
+            while process.poll() is None and len(before ^ set(folder.glob(pattern))) < wanted:
+                time.sleep(0.001)
+            time.sleep(chance.random() / 300)
+        for dump in dumps:
+            dump.assert_nothing_lost()
+        if process.returncode != -signal.SIGKILL:
+            break
+        kills += 1
+    assert kills and process.returncode == 0
+    assert names(folder) == sorted(dump.output.name for dump in dumps)
+
+
+def test_without_an_exclusive_rename_as_on_nfs(folder, dump, log):
+    run("merge", folder, *EPILOGUE, command=faults.traced(log, "renameat2", "error=EINVAL"))
+    assert faults.was_injected(log) and names(folder) == [dump.output.name]
+    dump.assert_merged()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_cleans_up(folder, dump, log, number):
+    # The delay gives the signal's thread time to run.
+    command = faults.traced(log, "fsync", f"signal={number.value}:delay_exit=300ms:when=1")
+    done = run("merge", folder, *EPILOGUE, "--json", command=command, code=128 + number)
+    assert "interrupted" in done.stderr and json.loads(done.stdout)["error"]["kind"] == "cancelled"
+    assert names(folder) == [part.name for part in dump.parts]
+    dump.assert_untouched()
+
+
+def test_a_signal_ends_a_merge_that_is_stuck(folder, dump, log):
+    """The temporary file goes, and the document comes, while the sync is still waiting."""
+    command = faults.traced(log, "fsync", "delay_enter=1000s")
+    with started("merge", folder, *EPILOGUE, "--json", command=command) as process:
+        wait_for(lambda: log.exists() and faults.calls(log))
+        assert temporary_files(folder)
+        os.kill(faults.calls(log)[0].thread, signal.SIGTERM)
+        assert json.loads(process.stdout.readline())["exit_code"] == 128 + signal.SIGTERM
+        assert names(folder) == [part.name for part in dump.parts]
+
+
+def test_a_hang_up_is_ignored_under_nohup(folder, dump, log):
+    command = faults.traced(log, "fsync", "signal=HUP:delay_exit=300ms:when=1")
+    run("merge", folder, *EPILOGUE, command=command, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    dump.assert_replaced_by_output()
+
+
+def test_only_dead_temporary_files_of_this_host_are_removed(folder, dump):
+    host = os.uname().nodename
+    with started("--version") as gone:
+        gone.wait()
+    dead, alive = (f".0.h5.h5stitch-{host}-{pid}-0123abcd.tmp" for pid in (gone.pid, os.getpid()))
+    kept = [alive, f".0.h5.h5stitch-{host}-2-{gone.pid}-0123abcd.tmp", ".0.h5.tmp"]
+    for name in dead, *kept:
+        (folder / name).touch()
+    run("merge", folder, "--dry-run")
+    assert (folder / dead).exists()
+    run("merge", folder)
+    assert sorted(path.name for path in temporary_files(folder)) == sorted(kept)
+
+
+@pytest.mark.parametrize("flags", [[], ["--force"]])
+@pytest.mark.parametrize(("call", "when"), [("pwrite64", 1), ("fsync", 1), ("fsync", 2), (faults.UNLINKS, 2)])
+def test_a_second_job_overtakes_the_first(folder, dump, log, call, when, flags):
+    with faults.paused(log, call, "merge", folder, "--delete-inputs", *flags, when=when) as (_, first):
+        theirs = temporary_files(folder)
+        run("merge", folder, "--delete-inputs", *flags)
+        assert temporary_files(folder) == theirs
+    assert first.returncode == 0, first.stderr
+    dump.assert_merged()
+    assert names(folder) == [dump.output.name]
+
+
+def test_jobs_race_over_a_run(folder):
+    dumps = [Dump(folder, step, name="u_{rank}_{step}.h5", output="u_{step}.h5") for step in range(8)]
+    with ExitStack() as jobs:
+        for job in [jobs.enter_context(started("merge", folder, "--delete-inputs")) for _ in range(3)]:
+            message = job.communicate()[1]
+            assert job.returncode == 0, message
+    for dump in dumps:
+        dump.assert_replaced_by_output()
+
+
+def test_no_part_is_deleted_if_another_job_has_replaced_the_output(folder, dump, log):
+    with faults.paused(log, "fsync", "merge", folder, "--delete-inputs", when=2) as (_, first):
+        assert statuses(folder, "--force", "--include", "density") == {"0.h5": "merged"}
+    assert first.returncode == OUTPUT and "replaced" in first.stderr
+    dump.assert_untouched()
+
+
+@pytest.mark.parametrize(("call", "when"), [("pwrite64", 1), ("fsync", 1), ("fsync", 2)])
+def test_a_part_that_changes_during_the_merge_is_kept(folder, dump, log, call, when):
+    paused = faults.paused(log, call, "merge", folder, "--delete-inputs", when=when)
+    with paused as (_, done), h5py.File(dump.parts[0], "a") as part:
+        part["density"][0, 0] = -1
+    was_published = when == 2
+    assert done.returncode == INCOMPLETE and "changed" in done.stderr, done.stderr
+    assert names(folder) == [dump.output.name] * was_published + [part.name for part in dump.parts]
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_a_part_that_is_open_for_writing_is_left_alone(folder, libver):
+    dump = Dump(folder)
+    with h5py.File(dump.parts[1]) as old, h5py.File(folder / "new", "w", libver=libver) as part:
+        part.attrs.update(old.attrs)
+        for name in old:
+            old.copy(name, part)
+    (folder / "new").replace(dump.parts[1])
+    with h5py.File(dump.parts[1], "a", libver=libver) as part:
+        part.flush()
+        assert "open for writing" in run("merge", folder, "--delete-inputs", code=INCOMPLETE).stderr
+        assert names(folder) == [part.name for part in dump.parts]
+    run("merge", folder, "--delete-inputs")
+    dump.assert_replaced_by_output()
