@@ -53,7 +53,9 @@ class Group(Object, Mapping[str, Any]):
             description = opened.describe(name)
         except UsageError as absent:
             raise NotFoundError(*absent.args) from None
-        return {"group": Group, "dataset": Dataset, "datatype": Datatype}[description.kind](self.file, name, description)
+        return {"group": Group, "dataset": Dataset, "datatype": Datatype}[description.kind](
+            self.file, name, description
+        )
 
     def _resolve(self, key: object) -> str:
         if isinstance(key, Reference):

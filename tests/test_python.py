@@ -1,0 +1,182 @@
+"""The Python package's calls, its command, and its life in a host process."""
+
+import ast
+import json
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+from package import ENVIRONMENT, h5stitch
+from support import ROOT, TESTDATA, USAGE, assert_same, merge, read, run, snapshot, tool, write_blocks
+
+SAMPLE = TESTDATA / "cholla/0.h5.*"
+WHOLE = np.arange(48.0).reshape(6, 8)
+COMMAND = [sys.executable, "-m", "h5stitch"]
+
+
+def python(code, *arguments, before=()):
+    line = [*before, sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(line, env=ENVIRONMENT, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_merge_and_verify_report_as_the_command_does(tmp_path):
+    report = h5stitch.merge(SAMPLE, tmp_path / "0.h5", verify=True)
+    expected = merge([SAMPLE], tmp_path / "other.h5")
+    assert {**report, "seconds": 0} == {**expected, "seconds": 0, "output": str(tmp_path / "0.h5")}
+    assert set(report) == set(h5stitch.Report.__annotations__)
+    assert (report.parts, report.missing.reason) == (8, None)
+    assert pickle.loads(pickle.dumps(report)) == report == json.loads(json.dumps(report))
+    assert h5stitch.verify(os.fsencode(report.output), SAMPLE.parent.glob(SAMPLE.name)).status == "verified"
+
+
+def test_inspect_gives_the_commands_json_and_text():
+    (found,) = h5stitch.inspect(SAMPLE)
+    assert [found] == json.loads(run("inspect", SAMPLE, "--json").stdout)["sets"]
+    assert str(found) in run("inspect", SAMPLE).stdout
+    assert (len(found.parts), found.error) == (8, None)
+    assert "<svg" in found._repr_svg_()
+    assert str(pickle.loads(pickle.dumps(found))) == str(found)
+
+
+def test_options_take_the_forms_that_python_has(tmp_path):
+    parts = write_blocks(tmp_path, {"E": WHOLE, "B": WHOLE}, (2, 2))
+    options = {
+        "include": "E",
+        "chunks": (2, np.int64(8)),
+        "memory": 1 << 24,
+        "ghost": [(0, 0), (0, 0)],
+        "threads": None,
+    }
+    assert h5stitch.merge(parts, tmp_path / "out.h5", compress="deflate", **options).datasets == 1
+    assert_same(read(tmp_path / "out.h5", "E"), WHOLE)
+    for wrong in {"verfy": True}, {"threads": "two"}, {"force": 1}, {"compress": "zip"}, {"memory": 1.5}, {"ghost": -1}:
+        with pytest.raises(h5stitch.UsageError, match=next(iter(wrong))):
+            h5stitch.merge(parts, tmp_path / "no.h5", **wrong)
+    with pytest.raises(h5stitch.UsageError, match="not a path"):
+        h5stitch.merge(3, tmp_path / "no.h5")
+
+
+def test_the_stubs_list_every_option_and_every_compiled_name(tmp_path):
+    with pytest.raises(h5stitch.UsageError) as caught:
+        h5stitch.inspect(SAMPLE, unknown=1)
+    stubs = ast.parse((ROOT / "bindings/python/h5stitch/_types.pyi").read_text())
+    (options,) = (node for node in stubs.body if isinstance(node, ast.ClassDef))
+    assert {field.target.id for field in options.body} == set(re.findall(r"`(\w+)`", str(caught.value))) - {"unknown"}
+    stubs = ast.parse((ROOT / "bindings/python/h5stitch/_native.pyi").read_text())
+    stubbed = {node.name for node in ast.walk(stubs) if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    compiled = {name for name in [*dir(h5stitch._native), *dir(h5stitch._native.Set)] if name[0] != "_"}
+    assert stubbed - {"__new__"} == compiled - {"VERSION"}
+    assert all(getattr(h5stitch, name) for name in h5stitch.__all__)
+
+
+def test_each_failure_has_its_class(tmp_path):
+    parts, output = write_blocks(tmp_path, {"E": WHOLE}, (2, 2)), tmp_path / "out.h5"
+    others = write_blocks(tmp_path / "other", {"E": -WHOLE}, (2, 2), attrs={"time": 2})
+    narrow = write_blocks(tmp_path / "narrow", {"E": WHOLE.astype("f4")}, (2, 2))
+    h5stitch.merge(parts, output)
+    for kind, call in [
+        (h5stitch.OutputError, lambda: h5stitch.merge(others, output)),
+        (h5stitch.IncompleteError, lambda: h5stitch.merge(parts[:3], tmp_path / "no.h5")),
+        (h5stitch.IncompleteError, lambda: h5stitch.open([])),
+        (h5stitch.InconsistentError, lambda: h5stitch.open([*parts[:3], narrow[3]])),
+        (h5stitch.MismatchError, lambda: h5stitch.verify(output, others)),
+    ]:
+        with pytest.raises(h5stitch.Error) as caught:
+            call()
+        copy = pickle.loads(pickle.dumps(caught.value))
+        assert (type(copy), str(copy), copy.file) == (kind, str(caught.value), caught.value.file)
+
+
+def test_merge_all_finishes_the_good_sets_and_then_raises(tmp_path):
+    dumps = [write_blocks(tmp_path, {"E": WHOLE}, (3,), name=f"{step}.h5") for step in range(2)]
+    assert [report.status for report in h5stitch.merge_all(tmp_path, dry_run=True)] == ["planned"] * 2
+    dumps[0][1].unlink()
+    with pytest.raises(h5stitch.IncompleteError) as caught:
+        h5stitch.merge_all(tmp_path)
+    assert [type(outcome) for outcome in caught.value.outcomes] == [h5stitch.IncompleteError, h5stitch.Report]
+    assert_same(read(tmp_path / "1.h5", "E"), WHOLE)
+
+
+@pytest.fixture(scope="module")
+def slow_parts(tmp_path_factory):
+    """Enough for several seconds of deflating."""
+    cells = np.random.default_rng(1).integers(0, 4, (64, 1 << 19), "u1")
+    return write_blocks(tmp_path_factory.mktemp("slow"), {"E": cells}, (2,))
+
+
+def test_ctrl_c_stops_a_merge_while_other_threads_run(tmp_path, slow_parts):
+    def interrupt():
+        # This thread gets nowhere unless the merge has released the GIL.
+        while not os.listdir(tmp_path):
+            time.sleep(0.005)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        h5stitch.merge(slow_parts, tmp_path / "out.h5", compress="deflate:9", threads=2)
+    signal.signal(signal.SIGINT, previous)
+    assert snapshot(tmp_path) == {}
+
+
+def test_progress_is_reported_and_can_cancel(tmp_path, slow_parts):
+    calls = []
+    report = h5stitch.merge(SAMPLE, tmp_path / "0.h5", progress=lambda *bytes: calls.append(bytes))
+    assert calls[-1] == (report.bytes, report.bytes)
+    with pytest.raises(ZeroDivisionError):
+        h5stitch.merge(slow_parts, tmp_path / "out.h5", compress="deflate:9", progress=lambda *_: 1 / 0)
+    assert os.listdir(tmp_path) == ["0.h5"]
+
+
+def test_the_command_is_the_binarys(tmp_path, slow_parts):
+    assert merge([SAMPLE], tmp_path / "0.h5", command=COMMAND, env=ENVIRONMENT)["parts"] == 8
+    assert run("--version", command=COMMAND, env=ENVIRONMENT).stdout == f"h5stitch {h5stitch.__version__}\n"
+    assert run("merge", code=USAGE, command=COMMAND, env=ENVIRONMENT).stderr == run("merge", code=USAGE).stderr
+    line = [*COMMAND, "merge", *slow_parts, "-o", tmp_path / "out.h5", "--compress", "deflate:9"]
+    with subprocess.Popen(line, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True) as process:
+        while len(os.listdir(tmp_path)) < 2 and process.poll() is None:
+            time.sleep(0.005)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert (process.returncode, os.listdir(tmp_path)) == (130, ["0.h5"])
+
+
+@pytest.mark.parametrize("order", ["h5stitch, h5py, netCDF4", "netCDF4, h5py, h5stitch"])
+def test_it_lives_with_h5py_and_netcdf4(tmp_path, order):
+    code = f"""
+import sys, {order}
+with h5py.File(sys.argv[1][:-1] + "0"), netCDF4.Dataset(sys.argv[2] + ".nc", "w") as other:
+    h5stitch.merge(sys.argv[1], sys.argv[2], verify=True, compress="deflate")
+    other.createDimension("x", 1)
+ours = h5stitch.open(sys.argv[1])["density"][...]
+print((ours == h5py.File(sys.argv[2])["density"][...]).all(), (ours == netCDF4.Dataset(sys.argv[2])["density"][:]).all())
+"""
+    assert python(code, SAMPLE, tmp_path / "0.h5") == "True True\n"
+
+
+def test_merging_imports_nothing_slow(tmp_path):
+    code = "import sys; old = set(sys.modules); import h5stitch; h5stitch.merge(*sys.argv[1:]); print(*set(sys.modules) - old)"
+    imported = python(code, SAMPLE, tmp_path / "0.h5").split()
+    assert {name.split(".")[0] for name in imported} <= {"h5stitch", "__future__"}
+
+
+def test_many_parts_are_scanned_by_a_helper_too_but_never_by_the_host(tmp_path):
+    write_blocks(tmp_path / "parts", {"E": np.arange(300)}, (300,))
+    log = tmp_path / "calls"
+    tracer = [tool("strace"), "-f", "--seccomp-bpf", "-qq", "-e", "trace=execve,openat", "-e", "signal=none", "-o", log]
+    code = "import sys, h5stitch; {}; print(h5stitch.open(sys.argv[1], threads=2)['E'][:].sum())"
+    for prelude, helpers in [("pass", 1), ("sys.executable = '/bin/true'", 0)]:
+        assert python(code.format(prelude), tmp_path / "parts/*", before=tracer) == "44850\n"
+        calls = log.read_text().splitlines()
+        started = [call.split()[0] for call in calls[1:] if "execve(" in call]
+        assert len(started) == helpers
+        assert all(any(call.split()[0] == helper and "dump.h5" in call for call in calls) for helper in started)
