@@ -131,7 +131,8 @@ fn opening_and_reading_can_be_cancelled() {
 fn without_the_cli_feature_its_crates_are_not_built() {
     let tree = |features: &str| {
         let line = "tree --locked --offline --package h5stitch --edges normal --prefix none --no-default-features";
-        let done = std::process::Command::new(env!("CARGO")).args(line.split(' ')).args(["--features", features]).output();
+        let done =
+            std::process::Command::new(env!("CARGO")).args(line.split(' ')).args(["--features", features]).output();
         let crates = String::from_utf8(done.unwrap().stdout).unwrap();
         ["rayon ", "clap ", "indicatif ", "anyhow "].map(|name| crates.lines().any(|line| line.starts_with(name)))
     };

@@ -9,12 +9,13 @@ import sys
 import h5py
 import numpy as np
 import pytest
+from launcher import mpi_build, mpirun
 from package import BUILT, ENVIRONMENT
 from support import INCOMPLETE, MISMATCH, OUTPUT, ROOT, TESTDATA, USAGE, assert_same, read, run, tool, write_blocks
 
 INCLUDE, LIBRARY = ROOT / "bindings/c/include", BUILT / "libh5stitch.so"
 SAMPLE = TESTDATA / "cholla/0.h5.*"
-WHOLE = np.arange(4 * 6 * 5, dtype=">i8").reshape(4, 6, 5) - 1
+WHOLE = np.arange(-1, 4 * 6 * 5 - 1, dtype=">i8").reshape(4, 6, 5)
 DEFINED = {
     name: int(n) for name, n in re.findall(r"#define H5STITCH_(\w+) (\d+)", (INCLUDE / "h5stitch.h").read_text())
 }
@@ -29,7 +30,7 @@ def build(compiler, source, folder, *flags, library=LIBRARY):
     language = ["-std=f2018", "-fcheck=all", "-J", folder, INCLUDE / "h5stitch.f90"] if is_fortran else ["-I", INCLUDE]
     linking = ["-L", library.parent, "-lh5stitch", f"-Wl,-rpath,{library.parent}"]
     output_of(tool(compiler), "-Wall", "-Wextra", "-Werror", *language, source, *linking, *flags, "-o", folder / "main")
-    return [folder / "main"]
+    return [str(folder / "main")]
 
 
 def example(language, folder):
@@ -194,4 +195,28 @@ def test_fortran_counts_from_one_with_the_fastest_axis_first(tmp_path, parts):
     assert [float(word) for word in lines[2].split()] == [1.5, WHOLE.sum() / 2]
     assert lines[3:5] == ["2 start, count and step need one integer for every axis, and indices start at 1"] * 2
     assert lines[5] == "T"
+    assert_same(read(tmp_path / "dump.h5", "E"), WHOLE)
+
+
+def with_mpi(compiler, source, folder):
+    mpi_build()
+    return build(compiler, ROOT / "tests/programs" / source, folder, library=BUILT / "mpi/libh5stitch.so")
+
+
+def test_c_merges_with_the_callers_communicator(tmp_path, parts):
+    def results(output, options):
+        done = run(tmp_path / "dump.h5.*", output, options, command=mpirun(4, command=program))
+        return [json.loads(line) for line in done.stdout.splitlines()]
+
+    program = with_mpi("mpicc", "ranks.c", tmp_path)
+    merged = results(tmp_path / "out.h5", "timeout = 60, verify = true")
+    assert [(status, report["status"], report["verified"]) for status, report in merged] == [(0, "merged", True)] * 2
+    assert_same(read(tmp_path / "out.h5", "E"), WHOLE)
+    parts[2].unlink()
+    assert results(tmp_path / "no.h5", "") == [[INCOMPLETE, None]] * 2
+    assert exported(BUILT / "mpi/libh5stitch.so") == exported(LIBRARY)
+
+
+def test_fortran_merges_with_the_callers_communicator(tmp_path, parts):
+    run(command=mpirun(2, command=with_mpi("mpifort", "ranks.f90", tmp_path)), cwd=tmp_path)
     assert_same(read(tmp_path / "dump.h5", "E"), WHOLE)

@@ -67,7 +67,7 @@ def test_reads_of_many_tiles(tmp_path, storage):
         assert_same(field[key], whole[key])
 
 
-@pytest.mark.parametrize("folder", sorted(path.name for path in TESTDATA.iterdir() if path.is_dir()))
+@pytest.mark.parametrize("folder", sorted({path.name for path in TESTDATA.glob("*/") if path.is_dir()} - {"expected"}))
 def test_the_samples_read_as_their_merged_files(tmp_path, folder):
     for index, found in enumerate(h5stitch.inspect(TESTDATA / folder)):
         paths = [part.path for part in found.parts if part.rank is not None]
@@ -106,7 +106,8 @@ def test_every_type_has_the_dtype_and_values_of_h5py(tmp_path):
         return np.array([*(np.array(row, dtype) for row in rows), None], h5py.vlen_dtype(dtype))[:-1]
 
     record = [("n", ">i2"), ("name", h5py.string_dtype()), ("tags", h5py.string_dtype("ascii"), (2,))]
-    arrays = [np.array([1, 0], kind) for kind in "? i1 >u2 <i8 >u8 f2 >f4 g c8 >c16 G".split()] + [
+    numbers = ["?", "i1", ">u2", "<i8", ">u8", "f2", ">f4", "g", "c8", ">c16", "G"]
+    arrays = [np.array([1, 0], kind) for kind in numbers] + [
         np.array([b"ab", b"cde"]),
         np.array(["é".encode(), b""], h5py.string_dtype("utf-8", 4)),
         np.array(["é", ""], h5py.string_dtype()),

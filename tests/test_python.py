@@ -158,13 +158,15 @@ with h5py.File(sys.argv[1][:-1] + "0"), netCDF4.Dataset(sys.argv[2] + ".nc", "w"
     h5stitch.merge(sys.argv[1], sys.argv[2], verify=True, compress="deflate")
     other.createDimension("x", 1)
 ours = h5stitch.open(sys.argv[1])["density"][...]
-print((ours == h5py.File(sys.argv[2])["density"][...]).all(), (ours == netCDF4.Dataset(sys.argv[2])["density"][:]).all())
+print(*((ours == reader(sys.argv[2])["density"][...]).all() for reader in (h5py.File, netCDF4.Dataset)))
 """
     assert python(code, SAMPLE, tmp_path / "0.h5") == "True True\n"
 
 
 def test_merging_imports_nothing_slow(tmp_path):
-    code = "import sys; old = set(sys.modules); import h5stitch; h5stitch.merge(*sys.argv[1:]); print(*set(sys.modules) - old)"
+    code = (
+        "from sys import *; old = set(modules); import h5stitch; h5stitch.merge(*argv[1:]); print(*set(modules) - old)"
+    )
     imported = python(code, SAMPLE, tmp_path / "0.h5").split()
     assert {name.split(".")[0] for name in imported} <= {"h5stitch", "__future__"}
 

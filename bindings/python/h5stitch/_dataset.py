@@ -78,14 +78,16 @@ class Dataset(Object):
         if self._is_null:
             indices(key, ())
             return Empty(self.dtype)
-        if len(key) == 1 and self.ndim > 1 and isinstance(key[0], np.ndarray) and key[0].dtype == bool:
-            if key[0].shape == self.shape:
-                return self._read_masked(key[0])
+        mask = key[0] if len(key) == 1 and self.ndim > 1 else None
+        if isinstance(mask, np.ndarray) and (mask.dtype, mask.shape) == (bool, self.shape):
+            return self._read_masked(mask)
         values = self._read(indices(key, self.shape))
         return values if values.ndim or (key and not self.ndim) else values[()]
 
     def read_direct(self, dest: NDArray[Any], source_sel: Any = None, dest_sel: Any = None) -> None:
         """Reads into an array: with no copy, if that has the dataset's dtype and the place in it is contiguous."""
+        if self._is_null:
+            raise UsageError(f"{self.name} has the null space, and so no cells")
         key, place = (... if given is None else given for given in (source_sel, dest_sel))
         selected, to = indices(key if isinstance(key, tuple) else (key,), self.shape), dest[place]
         forward = [index for index in selected if isinstance(index, int | range)]
@@ -136,7 +138,7 @@ class Dataset(Object):
         else:
             values = np.empty(shape, self.dtype)
             self._read_into(spans, values)
-        backward = [axis for axis, index in enumerate(ranges) if index.step < 0]
+        backward = tuple(axis for axis, index in enumerate(ranges) if index.step < 0)
         return np.flip(values, backward) if backward else np.asarray(values)
 
     def _read_into(self, spans: list[int | range], to: NDArray[Any]) -> None:
@@ -147,7 +149,7 @@ class Dataset(Object):
         values = np.empty(shape, self.dtype)
         if not values.size:
             return values
-        before = (slice(None),) * sum(not isinstance(index, int) for index in selected[:axis])
+        before: tuple[Any, ...] = (slice(None),) * sum(not isinstance(index, int) for index in selected[:axis])
         order = np.argsort(listed, kind="stable")
         blocks = listed[order] // max(1, _NEARBY_BYTES * len(listed) // values.nbytes)
         for places in np.split(order, np.flatnonzero(np.diff(blocks)) + 1):
@@ -157,8 +159,12 @@ class Dataset(Object):
         return values
 
     def _read_masked(self, mask: NDArray[np.bool_]) -> NDArray[Any]:
-        planes = [self[at][plane] for at, plane in enumerate(mask) if plane.any()]
-        return np.concatenate(planes, dtype=planes[0].dtype) if planes else np.empty(0, self.dtype)
+        values, done = np.empty(np.count_nonzero(mask), self.dtype), 0
+        for at in np.flatnonzero(mask.any(axis=tuple(range(1, mask.ndim)))):
+            cells = self[at][mask[at]]
+            values[done : done + len(cells)] = cells
+            done += len(cells)
+        return values
 
     def _details(self) -> str:
         return f": shape {self.shape}, type {self.dtype}"

@@ -6,7 +6,7 @@ Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Inputs: TypeAlias = Path | Iterable[Path]
 Progress: TypeAlias = Callable[[int, int], object]
 Call: TypeAlias = tuple[list[str], Options, list[str], Progress | None]
-_Globs: TypeAlias = str | Iterable[str]
+_Globs: TypeAlias = str | Sequence[str]
 
 class Options(TypedDict, total=False):
     convention: str | None

@@ -12,20 +12,13 @@ use serde_json::Value;
 /// No option is nested deeper than `ghost`, a pair for each axis.
 const DEEPEST_OPTION: usize = 2;
 
-/// Options from keyword arguments.
-pub struct Keywords(pub Options);
-
-impl<'py> FromPyObject<'_, 'py> for Keywords {
-    type Error = PyErr;
-
-    fn extract(keywords: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        let (py, mut named) = (keywords.py(), Vec::new());
-        for (name, value) in keywords.cast::<PyDict>()?.iter() {
-            let unfit = || Error::new(ErrorKind::Usage, format_args!("the option {name} cannot be {value:?}"));
-            named.push((name.extract()?, to_json(&value, DEEPEST_OPTION).ok_or_else(|| raise(py, &unfit()))?));
-        }
-        Options::from_named(named).map(Self).map_err(|error| raise(py, &error))
+pub fn options(keywords: &Bound<PyDict>) -> PyResult<Options> {
+    let (py, mut named) = (keywords.py(), Vec::new());
+    for (name, value) in keywords {
+        let unfit = || Error::new(ErrorKind::Usage, format_args!("the option {name} cannot be {value:?}"));
+        named.push((name.extract()?, to_json(&value, DEEPEST_OPTION).ok_or_else(|| raise(py, &unfit()))?));
     }
+    Options::from_named(named).map_err(|error| raise(py, &error))
 }
 
 fn to_json(value: &Bound<PyAny>, depth: usize) -> Option<Value> {

@@ -9,8 +9,9 @@ use std::time::Instant;
 
 use h5stitch::{Options, Progress};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
-use crate::convert::{Keywords, raise};
+use crate::convert::{options, raise};
 
 const MILLISECONDS_BETWEEN_LOOKS: u64 = 100;
 /// An interpreter takes about as long to start as this many parts take to scan.
@@ -18,7 +19,7 @@ const PARTS_WORTH_A_HELPER: usize = 256;
 
 /// What every call on parts is given.
 #[derive(FromPyObject)]
-pub struct Call(Vec<PathBuf>, Keywords, Vec<OsString>, Option<Py<PyAny>>);
+pub struct Call(Vec<PathBuf>, Py<PyDict>, Vec<OsString>, Option<Py<PyAny>>);
 
 impl Call {
     pub fn run<T: Send>(
@@ -26,7 +27,8 @@ impl Call {
         py: Python,
         work: impl FnOnce(&[PathBuf], &Options, &dyn Progress) -> h5stitch::Result<T> + Send,
     ) -> PyResult<T> {
-        let Self(inputs, Keywords(mut options), scan_helper, callback) = self;
+        let Self(inputs, keywords, scan_helper, callback) = self;
+        let mut options = options(keywords.bind(py))?;
         (options.scan_helper, options.scan_helper_parts) = (scan_helper, Some(PARTS_WORTH_A_HELPER));
         watched(py, callback, |watch| work(&inputs, &options, watch))
     }
