@@ -119,7 +119,7 @@ fn a_merge_that_is_cancelled_at_any_point_leaves_nothing() {
 fn opening_and_reading_can_be_cancelled() {
     let (set, impatient) = (sample(), Counter::default());
     let opened = h5stitch::open(SAMPLE, &Options::default(), &impatient);
-    assert_eq!(opened.err().map(|error| error.kind()), Some(ErrorKind::Cancelled));
+    assert_eq!(opened.unwrap_err().kind(), ErrorKind::Cancelled);
     let density = set.dataset("density").unwrap();
     assert_eq!(density.read(&[], &impatient).unwrap_err().kind(), ErrorKind::Cancelled);
     let patient = Counter { patience: u64::MAX, ..Counter::default() };

@@ -11,18 +11,19 @@ import sys
 import threading
 import time
 
+import faults
 import numpy as np
 import pytest
-from package import ENVIRONMENT, h5stitch
-from support import ROOT, TESTDATA, USAGE, assert_same, merge, read, run, snapshot, tool, write_blocks
+from package import BUILT, ENVIRONMENT, h5stitch
+from support import ROOT, TESTDATA, USAGE, assert_same, merge, placed, read, run, snapshot, write_blocks, write_parts
 
 SAMPLE = TESTDATA / "cholla/0.h5.*"
 WHOLE = np.arange(48.0).reshape(6, 8)
 COMMAND = [sys.executable, "-m", "h5stitch"]
 
 
-def python(code, *arguments, before=()):
-    line = [*before, sys.executable, "-c", code, *map(str, arguments)]
+def python(code, *arguments):
+    line = [sys.executable, "-c", code, *map(str, arguments)]
     done = subprocess.run(line, env=ENVIRONMENT, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
@@ -128,6 +129,23 @@ def test_ctrl_c_stops_a_merge_while_other_threads_run(tmp_path, slow_parts):
     assert snapshot(tmp_path) == {}
 
 
+def test_a_signal_stops_a_read(tmp_path):
+    def write(part, rank):
+        placed(part.create_dataset("E", (1 << 20, 1 << 20), "u1", chunks=(16, 16)), rank << 20, 0)
+
+    def stop(*_):
+        raise TimeoutError
+
+    # Each cell lies in a chunk of its own, so the whole read takes far longer than the timer.
+    field, previous = h5stitch.open(write_parts(tmp_path, 2, write))["E"], signal.signal(signal.SIGALRM, stop)
+    cells = np.ones((1 << 13, 1 << 12), "u1")
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    with pytest.raises(TimeoutError):
+        field.read_direct(cells, np.s_[::256, ::256])
+    assert cells[-1, -1] == 1
+    signal.signal(signal.SIGALRM, previous)
+
+
 def test_progress_is_reported_and_can_cancel(tmp_path, slow_parts):
     calls = []
     report = h5stitch.merge(SAMPLE, tmp_path / "0.h5", progress=lambda *bytes: calls.append(bytes))
@@ -171,14 +189,27 @@ def test_merging_imports_nothing_slow(tmp_path):
     assert {name.split(".")[0] for name in imported} <= {"h5stitch", "__future__"}
 
 
-def test_many_parts_are_scanned_by_a_helper_too_but_never_by_the_host(tmp_path):
-    write_blocks(tmp_path / "parts", {"E": np.arange(300)}, (300,))
-    log = tmp_path / "calls"
-    tracer = [tool("strace"), "-f", "--seccomp-bpf", "-qq", "-e", "trace=execve,openat", "-e", "signal=none", "-o", log]
-    code = "import sys, h5stitch; {}; print(h5stitch.open(sys.argv[1], threads=2)['E'][:].sum())"
-    for prelude, helpers in [("pass", 1), ("sys.executable = '/bin/true'", 0)]:
-        assert python(code.format(prelude), tmp_path / "parts/*", before=tracer) == "44850\n"
-        calls = log.read_text().splitlines()
-        started = [call.split()[0] for call in calls[1:] if "execve(" in call]
-        assert len(started) == helpers
-        assert all(any(call.split()[0] == helper and "dump.h5" in call for call in calls) for helper in started)
+FROM_PYTHON = "import h5stitch; h5stitch.open(sys.argv[1], threads=2)"
+FROM_C = (
+    f"from ctypes import *; library = CDLL({str(BUILT / 'libh5stitch.so')!r}); inputs = c_char_p(sys.argv[1].encode());"
+    "sys.exit(library.h5stitch_open(byref(inputs), c_size_t(1), b'threads = 2', byref(c_void_p())))"
+)
+
+
+@pytest.fixture(scope="module")
+def many_parts(tmp_path_factory):
+    return write_blocks(tmp_path_factory.mktemp("many"), {"E": np.arange(300)}, (300,))[0].with_suffix(".*")
+
+
+@pytest.mark.parametrize(
+    ("code", "helpers"),
+    [(FROM_PYTHON, 1), (f"sys.executable = '/bin/true'; {FROM_PYTHON}", 0), (FROM_C, 1)],
+    ids=["python", "embedded", "c"],
+)
+def test_many_parts_are_scanned_by_a_helper_too_but_never_by_the_host(tmp_path, many_parts, code, helpers):
+    log, host = tmp_path / "calls", [sys.executable, "-c", f"import sys; {code}"]
+    run(many_parts, command=faults.traced(log, ["execve", "openat"], command=host), env=ENVIRONMENT)
+    calls = faults.calls(log)
+    started = {call.thread for call in calls[1:] if call.name == "execve"}
+    assert len(started) == helpers
+    assert started <= {call.thread for call in calls if "dump.h5" in call.text}

@@ -22,6 +22,12 @@ pub struct Dataset<'a> {
     pub(super) placed: &'a Placed,
 }
 
+impl std::fmt::Debug for Dataset<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Dataset").field("path", &self.path()).field("shape", &self.shape()).finish()
+    }
+}
+
 impl<'a> Dataset<'a> {
     fn stored(self) -> &'a model::Dataset {
         self.source.gather.plan.dataset(self.placed)

@@ -78,6 +78,12 @@ pub fn open(
     Ok(Set { source: Source::new(Arc::new(plan), &session), members })
 }
 
+impl std::fmt::Debug for Set {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Set").field("convention", &self.convention()).field("parts", &self.parts().len()).finish()
+    }
+}
+
 impl Set {
     fn plan(&self) -> &Plan {
         &self.source.gather.plan

@@ -12,7 +12,7 @@ pub struct Object<'a> {
 }
 
 /// What an [`Object`] is.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Kind<'a> {
     /// A group, with [members](Object::members).
     Group,
@@ -40,6 +40,12 @@ pub enum Link<'a> {
         /// The path inside it.
         path: &'a str,
     },
+}
+
+impl std::fmt::Debug for Object<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Object").field(&self.path()).finish()
+    }
 }
 
 impl<'a> Object<'a> {

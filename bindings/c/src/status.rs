@@ -74,12 +74,8 @@ pub fn conclude<T: Serialize>(call: impl FnOnce() -> Result<T>) -> c_int {
 pub fn conclude_all(call: impl FnOnce() -> Result<Vec<Outcome>>) -> c_int {
     record(|| {
         let outcomes = call()?;
-        let entry = |Outcome { output, result }: &Outcome| match result {
-            Ok(report) => json!(report),
-            Err(error) => json!({ "output": output.to_string_lossy(), "status": "failed", "error": error }),
-        };
         let fault = outcomes.iter().find_map(|outcome| outcome.result.as_ref().err().cloned());
-        Ok((fault, outcomes.iter().map(entry).collect::<Vec<_>>()))
+        Ok((fault, outcomes.iter().map(Outcome::to_json).collect::<Vec<_>>()))
     })
 }
 
