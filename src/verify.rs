@@ -1,6 +1,6 @@
 //! Compares a merged file with its parts, bit for bit.
 //!
-//! Both sides are read through libhdf5, so a wrong address or a fault in our codecs cannot hide itself.
+//! libhdf5 finds the cells on both sides, so a wrong address cannot hide itself.
 
 use std::sync::Arc;
 
@@ -59,7 +59,7 @@ impl Verifier<'_> {
             let share = team.share(tiling.count(), turn);
             jobs.add(placed, tiling, share);
         }
-        let gather = Gather::new(self.plan.clone(), Route::Library, self.workers);
+        let gather = Gather::new(self.plan.clone(), Route::Checking, self.workers);
         self.workers.run(jobs.threads(self.workers), jobs.count(), |scratch, job| {
             progress::check(self.progress)?;
             let Some((placed, tile)) = jobs.get(job) else { return Ok(()) };
@@ -202,7 +202,7 @@ impl Verifier<'_> {
                     coverage.rivals(&one, owners).first().map(|&piece| coverage.pieces[piece as usize].part)
                 })
             }
-            Origin::ById(index) => index.rows_in(cell[0]..cell[0] + 1).next().map(|(part, _)| part),
+            Origin::ById(index) => index.owner(cell[0]),
             _ => None,
         };
         let (path, owner) = (self.plan.path(placed), owner.map(|part| &self.plan.parts[part]));

@@ -142,3 +142,27 @@ def test_allowed_holes_take_the_fill_value_and_are_recorded(tmp_path, storage):
     expected = WHOLE.copy()
     expected[:6, 5:] = -9
     assert_same(read(tmp_path / "out.h5", "x"), expected)
+
+
+def test_neighbouring_holes_are_listed_as_one(tmp_path):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [4, 5])
+    assert merge(parts[:5], tmp_path / "out.h5", "--allow-missing")["missing"]["cells"] == {"/x": ["[3:12, 0:10]"]}
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize(
+    ("others", "dtype"),
+    [(0, "f8"), (6, "f8"), (40, "f8"), (0, h5py.vlen_dtype("f8"))],
+    ids=["in the header", "in a continuation", "in dense storage", "in a heap"],
+)
+def test_one_differing_attribute_shows_among_identical_headers(tmp_path, libver, others, dtype):
+    def write(file, rank):
+        file.attrs["global_offset"] = rank
+        x = file.create_dataset("x", data=[rank])
+        file["y"] = [rank]
+        x.attrs.update({f"a{index}": np.zeros(8) for index in range(others)})
+        time = np.empty(2, dtype)
+        time[0], time[1] = (np.ones(3) * (rank == 3), np.ones(1)) if time.dtype.hasobject else (rank == 3, 1)
+        x.attrs["time"] = time
+
+    assert "/x@time" in refused(write_parts(tmp_path, 5, write, libver=libver), tmp_path / "out.h5", INCONSISTENT)

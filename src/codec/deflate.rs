@@ -26,7 +26,7 @@ impl Deflate {
     pub fn deflate(&mut self, from: &[u8], level: u32, planes: usize, to: &mut Vec<u8>) -> Result<(), Fault> {
         const ZLIB_HEADER: [u8; 2] = [0x78, 0x5e];
         let plane = from.len() / planes;
-        let noisy = (0..planes - 1).take_while(|index| is_noise(&from[index * plane..][..plane])).count();
+        let noisy = noisy_planes(from, planes);
         let (noise, signal) = from.split_at(noisy * plane);
         to.clear();
         to.extend(ZLIB_HEADER);
@@ -48,30 +48,47 @@ impl Deflate {
     }
 }
 
-/// Whether deflate would gain under about 1%: the bytes are evenly spread, and do not repeat.
-fn is_noise(plane: &[u8]) -> bool {
+/// How many leading planes can be stored as they are, if that may cost 1% of their size.
+fn noisy_planes(data: &[u8], planes: usize) -> usize {
     const FEWEST_TO_JUDGE: usize = 4096;
-    // Deflate adapts its codes as it goes, so each stretch has to be even by itself.
-    let stretch = plane.len().div_ceil((plane.len() / (2 * FEWEST_TO_JUDGE)).max(1));
-    plane.len() >= FEWEST_TO_JUDGE && plane.chunks(stretch).all(is_even) && !repeats(plane)
+    let (plane, mut allowance) = (data.len() / planes, 0.0);
+    if plane < FEWEST_TO_JUDGE {
+        return 0;
+    }
+    // Deflate adapts its codes as it goes, so each stretch is judged by itself.
+    let stretch = plane.div_ceil((plane / (2 * FEWEST_TO_JUDGE)).max(1));
+    let fits = |bytes: &&[u8]| {
+        allowance += 0.01 * plane as f32;
+        let mut spend = |loss: f32| {
+            allowance -= loss;
+            allowance >= 0.0
+        };
+        bytes.chunks(stretch).all(|bytes| spend(gain_of_coding(bytes))) && spend(gain_of_matching(bytes))
+    };
+    data.chunks(plane).take(planes - 1).take_while(fits).count()
 }
 
-fn is_even(bytes: &[u8]) -> bool {
-    let mut counts = [0_u32; 256];
-    bytes.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
-    // The chance that two bytes are equal is 1/256 for noise, and bounds the entropy from below.
-    let pairs: f64 = counts.iter().map(|&count| f64::from(count) * (f64::from(count) - 1.0)).sum();
-    pairs * 256.0 < 1.06 * (bytes.len() as f64).powi(2)
+/// About the bytes that a code for each value would save.
+fn gain_of_coding(bytes: &[u8]) -> f32 {
+    // In several tables, so that a run of one value does not wait for its own count.
+    let mut counts = [[0_u32; 256]; 4];
+    for four in bytes.as_chunks::<4>().0 {
+        counts.iter_mut().zip(four).for_each(|(counts, &byte)| counts[usize::from(byte)] += 1);
+    }
+    let even = (bytes.len() / 4) as f32 / 64.0;
+    let counts = (0..256).map(|value| counts.iter().map(|counts| counts[value]).sum::<u32>() as f32);
+    counts.filter(|&count| count > 0.0).map(|count| count * (count / even).log2()).sum::<f32>() / 8.0
 }
 
-/// Samples the words after each occurrence of two byte values. A repeat at any distance repeats its samples too.
-fn repeats(plane: &[u8]) -> bool {
+/// About the bytes that repeats would save, from the words after each occurrence of two byte values. A repeat at any
+/// distance repeats its samples too.
+fn gain_of_matching(plane: &[u8]) -> f32 {
     let word = |at: usize| plane[at..].first_chunk().copied().map(u32::from_le_bytes);
     let mut samples: Vec<u32> = memchr::memchr2_iter(0x35, 0xca, plane).filter_map(word).collect();
     let taken = samples.len();
     samples.sort_unstable();
     samples.dedup();
-    (taken - samples.len()) * 100 > taken
+    ((taken - samples.len()) * plane.len()) as f32 / taken.max(1) as f32
 }
 
 #[cfg(test)]
@@ -84,6 +101,7 @@ mod tests {
 
     #[test]
     fn only_true_noise_is_stored() {
+        let is_noise = |plane: &[u8]| noisy_planes(&plane.repeat(2), 2) == 1;
         assert!(is_noise(&noise(40_000)));
         assert!(!is_noise(&noise(10_000).repeat(4)));
         assert!(!is_noise(&noise(40_000).iter().map(|byte| byte | 1).collect::<Vec<_>>()));

@@ -1,12 +1,13 @@
 //! Cuts the output's datasets into disjoint tiles, one job each.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use itertools::izip;
 use smallvec::smallvec;
 
 use crate::model::{Dataset, Dims, Region};
-use crate::plan::{Origin, Placed, Plan};
+use crate::plan::{Coverage, Origin, Placed, Plan};
 use crate::workers::Workers;
 
 /// Small enough to be written while it is still in the processor's cache.
@@ -16,6 +17,7 @@ const SMALLEST_TILE: u64 = 64 << 10;
 const BUFFERS_A_WORKER: u64 = 3;
 
 /// The tiles of one dataset, numbered in the order in which to take them.
+#[derive(PartialEq)]
 pub struct Tiling {
     whole: Region,
     tile: Dims,
@@ -23,6 +25,8 @@ pub struct Tiling {
     panel: Dims,
     /// The memory that a tile takes, or a chunk that it is read from if that is more.
     bytes: u64,
+    /// Whether decoded chunks may be kept from one tile to the next.
+    shares_chunks: bool,
 }
 
 impl Tiling {
@@ -77,7 +81,7 @@ impl Tiling {
         let mut bytes = GOOD_TILE.min(largest);
         let shares = |bytes: u64| {
             let first = Region::whole(&grown(bytes)).intersection(&whole);
-            let cut = |coverage: &std::sync::Arc<crate::plan::Coverage>| {
+            let cut = |coverage: &Arc<Coverage>| {
                 first.as_ref().map_or(0, |first| {
                     coverage.touching(first).iter().filter(|(piece, common)| piece.region != *common).count()
                 })
@@ -86,11 +90,6 @@ impl Tiling {
         };
         while bytes < largest && (matches!(placed.origin, Origin::ById(_)) || shares(bytes) * good_read > bytes) {
             bytes = (2 * bytes).min(largest);
-        }
-        if let Origin::ById(_) = placed.origin {
-            // Each row also takes an entry of the index.
-            let row = cells(&whole.end[1..]).max(1) * weight;
-            bytes = (bytes as f64 * row as f64 / (row as f64 + 8.0)) as u64;
         }
         let tile = grown(bytes);
         let mut panel = whole.on_grid(&tile).end;
@@ -107,8 +106,9 @@ impl Tiling {
             }
         }
         panel.iter_mut().for_each(|tiles| *tiles = (*tiles).max(1));
+        let shares_chunks = filtered_chunk.is_some() || !output.creation.filters.is_empty();
         let bytes = cells(&tile).max(filtered_chunk.map_or(0, |chunk| cells(&chunk))).saturating_mul(weight);
-        Self { whole, tile, panel, bytes }
+        Self { whole, tile, panel, bytes, shares_chunks }
     }
 
     /// Counts the numbers that the panels at the edges leave unused.
@@ -133,17 +133,32 @@ impl Tiling {
 /// Tiles of several datasets, numbered through.
 #[derive(Default)]
 pub struct Jobs<'a> {
-    /// Each with the number of its first job.
-    runs: Vec<(u64, &'a Placed, Tiling, Range<u64>)>,
+    runs: Vec<Run<'a>>,
     count: u64,
+}
+
+/// The same tiles of some datasets, taken tile by tile, so that a part serves them all while it is open.
+struct Run<'a> {
+    first_job: u64,
+    datasets: Vec<&'a Placed>,
+    tiling: Tiling,
+    tiles: Range<u64>,
 }
 
 impl<'a> Jobs<'a> {
     pub fn add(&mut self, placed: &'a Placed, tiling: Tiling, tiles: Range<u64>) {
-        if !tiles.is_empty() {
-            let first = self.count;
-            self.count += tiles.end - tiles.start;
-            self.runs.push((first, placed, tiling, tiles));
+        let first_job = self.count;
+        self.count += tiles.end - tiles.start;
+        let parts = |placed: &Placed| placed.coverage().map(Arc::as_ptr);
+        match self.runs.last_mut() {
+            Some(run)
+                if !tiling.shares_chunks
+                    && (&run.tiling, &run.tiles, parts(run.datasets[0])) == (&tiling, &tiles, parts(placed)) =>
+            {
+                run.datasets.push(placed)
+            }
+            _ if tiles.is_empty() => {}
+            _ => self.runs.push(Run { first_job, datasets: vec![placed], tiling, tiles }),
         }
     }
 
@@ -152,17 +167,17 @@ impl<'a> Jobs<'a> {
     }
 
     pub fn get(&self, job: u64) -> Option<(&'a Placed, Region)> {
-        let (first, placed, tiling, tiles) = &self.runs[self.runs.partition_point(|run| run.0 <= job) - 1];
-        Some((placed, tiling.tile(tiles.start + job - first)?))
+        let run = &self.runs[self.runs.partition_point(|run| run.first_job <= job) - 1];
+        let (job, datasets) = (job - run.first_job, run.datasets.len() as u64);
+        Some((run.datasets[(job % datasets) as usize], run.tiling.tile(run.tiles.start + job / datasets)?))
     }
 
     /// Fewer than the workers have, if their buffers would not fit in memory.
     pub fn threads(&self, workers: &Workers) -> usize {
-        let largest = self.runs.iter().map(|run| run.2.bytes).max().unwrap_or(0).max(1);
-        let total = self
-            .runs
-            .iter()
-            .fold(0_u64, |total, run| total.saturating_add(run.2.bytes.saturating_mul(run.3.end - run.3.start)));
+        let largest = self.runs.iter().map(|run| run.tiling.bytes).max().unwrap_or(0).max(1);
+        let bytes =
+            |run: &Run| run.tiling.bytes.saturating_mul((run.tiles.end - run.tiles.start) * run.datasets.len() as u64);
+        let total = self.runs.iter().map(bytes).fold(0, u64::saturating_add);
         let is_trifle = total < GOOD_TILE / 4 && self.count < 64 && !workers.storage_is_slow();
         let fitting = workers.budget().for_tiles() / BUFFERS_A_WORKER / largest;
         if is_trifle { 1 } else { workers.threads().min(fitting as usize).max(1) }

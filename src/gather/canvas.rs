@@ -143,6 +143,14 @@ impl<'a, U: Unit> Canvas<'a, U> {
         });
     }
 
+    /// As [`Self::copy_from`], but values that own memory are moved where that is simple.
+    pub fn take_from(&mut self, mut from: Vec<U>, outer: &Region, inner: &Region) {
+        match self.contiguous(&inner.shape()).filter(|_| std::mem::needs_drop::<U>() && outer == inner) {
+            Some(units) => units.swap_with_slice(&mut from),
+            None => self.copy_from(&from, outer, inner),
+        }
+    }
+
     /// Copies the cells `inner` from an array that holds the cells `outer`.
     pub fn copy_from(&mut self, from: &[U], outer: &Region, inner: &Region) {
         let from_strides = strides(&outer.shape());

@@ -8,7 +8,7 @@ use super::{Canvas, Reader, Route, Scratch, Source, Unit, sum};
 use crate::convention::{Overlap, Piece};
 use crate::error::{Error, Result};
 use crate::model::{Array, Data, Dims, Region, Value};
-use crate::plan::{Coverage, IdIndex, Origin, Placed, Plan};
+use crate::plan::{Coverage, IdIndex, Origin, Placed, Plan, Row};
 use crate::workers::Workers;
 
 /// The global arrays of a planned set.
@@ -26,7 +26,7 @@ struct Contest<U> {
 
 impl Gather {
     pub fn new(plan: Arc<Plan>, route: Route, workers: &Workers) -> Self {
-        Self { plan, reader: Reader::new(route, workers) }
+        Self { reader: Reader::new(route, workers, &plan.parts), plan }
     }
 
     /// The cells `region` of a dataset, with the fill value in its holes.
@@ -212,9 +212,10 @@ impl Gather {
         to: &mut Canvas<U>,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        const LARGEST_READ: u64 = 1 << 20;
+        const LARGEST_READ: u64 = 256 << 10;
         let dataset = self.plan.dataset(placed);
         let row_bytes = (dataset.bytes() / dataset.shape[0]).max(1);
+        let (most_skipped, most_read) = (self.reader.cheap_gap / row_bytes, LARGEST_READ / row_bytes);
         let (row, width) = (region.with_axis(0, 0, 1), to.width());
         let row_units = row.cells() as usize * width;
         // Rows are gathered in one piece, even if `to` is a box in a wider array.
@@ -226,38 +227,28 @@ impl Gather {
                 &mut spare
             }
         };
-        const NOBODY: u32 = u32::MAX;
-        let mut painter = vec![NOBODY; region.length(0) as usize];
-        for (part, mut rows) in index.rows_in(region.start[0]..region.end[0]) {
-            rows.sort_unstable_by_key(|row| row.local);
-            let near = |a: u64, b: u64| {
-                (b - a - 1) * row_bytes <= self.reader.cheap_gap
-                    && a * row_bytes / LARGEST_READ == b * row_bytes / LARGEST_READ
-            };
-            for run in rows.chunk_by(|a, b| near(a.local, b.local)) {
-                let span = region.with_axis(0, run[0].local, run[run.len() - 1].local + 1);
+        for (part, rows) in index.rows_in(region.start[0]..region.end[0]) {
+            let mut rows = &rows[..];
+            while let Some(first) = rows.first() {
+                let is_apart = |pair: &[Row]| {
+                    pair[1].local - pair[0].local > most_skipped + 1 || pair[1].local - first.local >= most_read
+                };
+                let run;
+                (run, rows) = rows.split_at(rows.windows(2).position(is_apart).map_or(rows.len(), |last| last + 1));
+                let span = region.with_axis(0, first.local, run[run.len() - 1].local + 1);
                 let read = self.read_part::<U>(placed, part, &span, None, scratch)?;
-                for copy in run {
-                    let at = (copy.global - region.start[0]) as usize;
-                    let (mine, slot) = (
-                        &read[(copy.local - span.start[0]) as usize * row_units..][..row_units],
-                        &mut units[at * row_units..][..row_units],
-                    );
-                    match std::mem::replace(&mut painter[at], part as u32) {
-                        NOBODY => slot.clone_from_slice(mine),
-                        other if slot != mine => {
-                            let error = self.disagreement(
-                                placed,
-                                &region.with_axis(0, copy.global, copy.global + 1),
-                                (other as usize, slot),
-                                (part, mine),
-                            );
-                            return Err(error.hint(format_args!(
-                                "both hold the id {}; name an owner or ghost-flag dataset to say which copy counts",
-                                index.id(copy.global)
-                            )));
-                        }
-                        _ => {}
+                for &copy in run {
+                    let mine = &read[(copy.local - first.local) as usize * row_units..][..row_units];
+                    let slot = &mut units[(copy.global() - region.start[0]) as usize * row_units..][..row_units];
+                    if !copy.is_repeat() {
+                        slot.clone_from_slice(mine);
+                    } else if slot != mine {
+                        let cells = region.with_axis(0, copy.global(), copy.global() + 1);
+                        let first = (index.owner(copy.global()).unwrap_or(part), &*slot);
+                        let id = self.id_of(index, part, copy)?;
+                        return Err(self.disagreement(placed, &cells, first, (part, mine)).hint(format_args!(
+                            "both hold the id {id}; name an owner or ghost-flag dataset to say which copy counts"
+                        )));
                     }
                 }
             }
@@ -266,6 +257,13 @@ impl Gather {
             to.copy_from(&spare, region, region);
         }
         Ok(())
+    }
+
+    fn id_of(&self, index: &IdIndex, part: usize, row: Row) -> Result<Array> {
+        let ids = Source::find(part, &self.plan.parts[part], &index.path)?;
+        let cell = ids.dataset.whole().with_axis(0, row.local, row.local + 1);
+        let data = Data::Flat(self.reader.read_new(ids, &cell, None, &mut Scratch::default())?);
+        Ok(Array { datatype: ids.dataset.datatype.clone(), shape: Some(Dims::new()), data })
     }
 
     /// The first cell at which two arrays of `cells` differ, and the value of each there.

@@ -13,13 +13,16 @@ use crate::h5::{OpenDataset, OpenFile};
 use crate::model::{Array, Data, Dataset, Part, Region, Storage, Value, chunk_index, strides};
 use crate::workers::Workers;
 
-/// libhdf5 takes over half a megabyte for each open file.
-const MOST_FILES_IN_LIBRARY: usize = 32;
+/// What libhdf5 takes for each open file.
+const FILE_IN_LIBRARY: u64 = 640 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
     /// From the addresses that the scan found, with our own codecs, wherever that is possible.
     Tuned,
+    /// From where libhdf5 finds the cells, for verifying. It decodes on one thread, so it is given only the first chunk
+    /// of each dataset, as a check on our codecs.
+    Checking,
     /// Through libhdf5 alone.
     Library,
 }
@@ -70,8 +73,17 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(route: Route, workers: &Workers) -> Self {
-        let in_library = (workers.descriptors / 8).min(MOST_FILES_IN_LIBRARY);
+    /// Where `parts` need no decoding, the memory for chunks keeps more of them open.
+    pub fn new(route: Route, workers: &Workers, parts: &[Part]) -> Self {
+        let is_plain =
+            |(_, dataset): (&str, &Dataset)| dataset.creation.filters.is_empty() && dataset.datatype.is_flat();
+        let memory = workers.budget().for_chunks();
+        let for_files = if route == Route::Checking && parts.iter().all(|part| part.datasets().all(is_plain)) {
+            memory / 4 * 3
+        } else {
+            memory / 16
+        };
+        let in_library = (workers.descriptors / 8).min((for_files / FILE_IN_LIBRARY) as usize);
         let (cheap_gap, largest_read) =
             if workers.storage_is_slow() { (256 << 10, 2 << 20) } else { (4 << 10, 256 << 10) };
         Self {
@@ -79,7 +91,7 @@ impl Reader {
             files: Handles::new(workers.descriptors / 2),
             files_in_library: Handles::new(in_library),
             datasets: Handles::new(in_library),
-            chunks: ChunkCache::new(workers.budget().for_chunks()),
+            chunks: ChunkCache::new(memory - for_files),
             cheap_gap,
             largest_read,
         }
@@ -120,7 +132,16 @@ impl Reader {
                     self.read_chunk(source, &chunk, &wanted, owned, &mut to.narrowed(region, &wanted), scratch)?;
                 }
             }
-            _ => to.copy_from(U::of(&self.read_in_library(source, region)?), region, region),
+            _ => {
+                // Whole slabs are one read, made outside libhdf5's lock.
+                let (mut slabs, whole) = (region.clone(), dataset.whole());
+                for axis in (0..region.axes()).skip_while(|&axis| region.length(axis) == 1).skip(1) {
+                    slabs = slabs.with_axis(axis, 0, whole.end[axis]);
+                }
+                let is_worth = matches!(dataset.storage, Storage::Contiguous(_)) && slabs.cells() <= 2 * region.cells();
+                let read = if is_worth { &slabs } else { region };
+                to.take_from(U::from_data(self.read_in_library(source, read)?), read, region);
+            }
         }
         Ok(())
     }
@@ -193,7 +214,9 @@ impl Reader {
         scratch: &mut Scratch,
     ) -> Result<()> {
         let (dataset, filters) = (source.dataset, &source.dataset.creation.filters);
-        let by_codec = self.route == Route::Tuned
+        let is_first = chunk.start.iter().all(|&at| at == 0);
+        let by_codec = (self.route == Route::Tuned
+            || self.route == Route::Checking && !is_first && !filters.is_empty())
             && dataset.datatype.is_flat()
             && dataset.storage != Storage::Indirect
             && filters.iter().all(codec::is_ours);
@@ -216,7 +239,7 @@ impl Reader {
                 self.read_plain(source, stored.offset, chunk, wanted, to, scratch)?
             }
             _ if !by_codec && filters.is_empty() => {
-                to.copy_from(U::of(&self.read_in_library(source, wanted)?), wanted, wanted)
+                to.take_from(U::from_data(self.read_in_library(source, wanted)?), wanted, wanted)
             }
             _ if needed <= wanted.cells() => {
                 scratch.bytes = decode(scratch)?;
@@ -245,7 +268,7 @@ impl Reader {
     /// Reads the chunk at `start` as it is stored, and returns the mask of its skipped filters. `None` if it was
     /// never written.
     pub fn read_stored(&self, source: Source, start: &[u64], to: &mut Vec<u8>) -> Result<Option<u32>> {
-        if self.route == Route::Library || source.dataset.storage == Storage::UnlistedChunks {
+        if self.route != Route::Tuned || source.dataset.storage == Storage::UnlistedChunks {
             let found = self.in_library(source)?.read_chunk(start).map_err(|cause| source.corrupt(start, cause))?;
             return Ok(found.map(|(skipped, bytes)| {
                 *to = bytes;
@@ -282,7 +305,8 @@ impl Reader {
     fn in_library(&self, source: Source) -> Result<Arc<OpenDataset>> {
         self.datasets.get((source.key, source.object), || {
             let file = self.files_in_library.get(source.key, || OpenFile::open(source.part))?;
-            file.dataset(&source.part.paths[source.object], source.dataset).map_err(|cause| source.unreadable(cause))
+            file.dataset(&source.part.paths[source.object], &source.part.objects[source.object], source.dataset)
+                .map_err(|cause| source.unreadable(cause))
         })
     }
 }
@@ -302,7 +326,7 @@ pub fn read_whole(part: &Part, path: &str, workers: &Workers) -> Result<Array> {
     /// Deflate shrinks data at most 1032 times.
     const BEST_RATIO: u64 = 1100;
     let source = Source::find(0, part, path)?;
-    let (dataset, reader, scratch) = (source.dataset, Reader::new(Route::Tuned, workers), &mut Scratch::default());
+    let (dataset, reader, scratch) = (source.dataset, Reader::new(Route::Tuned, workers, &[]), &mut Scratch::default());
     if dataset.bytes() > workers.memory.max(part.stamp.size.saturating_mul(BEST_RATIO)) {
         return Err(part.fault(format_args!("{path} describes the decomposition, but is far larger than the file")));
     }

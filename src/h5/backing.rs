@@ -2,8 +2,11 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::{Fault, locked};
 
 /// Metadata is read in blocks of this size, so that neighbouring headers cost one call.
 const BLOCK: u64 = 16 << 10;
@@ -16,6 +19,8 @@ pub struct Backing {
     state: Mutex<State>,
 }
 
+type DeferredRead = (u64, Range<usize>);
+
 #[derive(Debug, Default)]
 pub struct State {
     pub length: u64,
@@ -23,10 +28,14 @@ pub struct State {
     pub fetched: Vec<(u64, Vec<u8>)>,
     /// The offsets of the fetched stretches that libhdf5 has asked for.
     pub used: Vec<u64>,
+    /// The reads of object headers since the scan last took them.
+    pub header_reads: Vec<Range<u64>>,
+    /// Memory that the caller will read into itself, and then each file offset with the stretch of it to fill.
+    deferred_reads: Option<(Range<usize>, Vec<DeferredRead>)>,
     /// The first call that failed.
     pub failure: Option<io::Error>,
     /// The address and length in memory of bytes that the caller will write itself, and then their file offset.
-    pub deferred: Option<((usize, usize), Option<u64>)>,
+    pub deferred_write: Option<((usize, usize), Option<u64>)>,
 }
 
 impl Backing {
@@ -85,11 +94,35 @@ impl Backing {
         false
     }
 
+    /// Notes a read of cells for [`Self::read_unlocked`], if it goes straight to the memory of that call.
+    pub fn defer_read(&self, offset: u64, address: usize, length: usize) -> bool {
+        let Some((memory, reads)) = &mut self.state().deferred_reads else { return false };
+        let is_inside = memory.start <= address && address + length <= memory.end;
+        reads.extend(is_inside.then(|| (offset, address - memory.start..address - memory.start + length)));
+        is_inside
+    }
+
+    /// Lets libhdf5 say which bytes go where in `to`, and reads them once its lock is released. `transfer` must do
+    /// nothing with those bytes, as a filter or a conversion would.
+    pub fn read_unlocked(
+        &self,
+        to: &mut [u8],
+        transfer: impl FnOnce(*mut u8) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let (transferred, deferred) = locked(|| {
+            self.state().deferred_reads = Some((to.as_ptr().addr()..to.as_ptr().addr() + to.len(), Vec::new()));
+            (transfer(to.as_mut_ptr()), self.state().deferred_reads.take())
+        });
+        transferred?;
+        let mut reads = deferred.into_iter().flat_map(|deferred| deferred.1);
+        reads.try_for_each(|(offset, span)| self.read(offset, &mut to[span], false)).map_err(|cause| cause.to_string())
+    }
+
     /// A failure is kept for the caller, not passed to libhdf5, which cannot close a file after one.
     pub fn write(&self, offset: u64, bytes: &[u8]) {
         let state = &mut *self.state();
         state.length = state.length.max(offset + bytes.len() as u64);
-        match &mut state.deferred {
+        match &mut state.deferred_write {
             Some((memory, place)) if *memory == (bytes.as_ptr().addr(), bytes.len()) => *place = Some(offset),
             _ if state.failure.is_some() => {}
             _ => state.failure = self.file.write_all_at(bytes, offset).err(),

@@ -6,7 +6,7 @@ use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::{h5d, h5o, h5t};
 
 use super::Fault;
-use super::handle::{Id, buffer, call, open};
+use super::handle::{Id, call, open};
 
 unsafe extern "C" {
     fn H5Dget_chunk_storage_size(dataset: hid_t, start: *const hsize_t, size: *mut hsize_t) -> herr_t;
@@ -45,22 +45,23 @@ pub fn open_at(file: &Id, address: u64) -> Result<Id, Fault> {
     Ok(open!(h5o::H5Oopen_by_addr(file.0, address)))
 }
 
-/// A chunk as stored, with the mask of its skipped filters. `None` if it was never written.
-pub fn read_chunk(dataset: &Id, start: &[u64]) -> Result<Option<(u32, Vec<u8>)>, Fault> {
-    let (mut size, mut skipped) = (0, 0);
-    let found = super::handle::check(unsafe { H5Dget_chunk_storage_size(dataset.0, start.as_ptr(), &mut size) });
-    match found {
-        Err(fault) if !fault.contains("not allocated") && !fault.contains("isn't defined") => return Err(fault),
-        _ if size == 0 => return Ok(None),
-        _ => {}
+/// The size of a chunk as stored. `None` if it was never written.
+pub fn chunk_size(dataset: &Id, start: &[u64]) -> Result<Option<u64>, Fault> {
+    let mut size = 0;
+    match super::handle::check(unsafe { H5Dget_chunk_storage_size(dataset.0, start.as_ptr(), &mut size) }) {
+        Err(fault) if !fault.contains("not allocated") && !fault.contains("isn't defined") => Err(fault),
+        _ => Ok(Some(size).filter(|&size| size > 0)),
     }
-    let mut chunk = buffer(size, 1)?;
-    let to = chunk.as_mut_ptr().cast();
+}
+
+/// Reads a chunk of this [size](chunk_size) as stored, and returns the mask of its skipped filters.
+pub fn read_chunk(dataset: &Id, start: &[u64], to: *mut u8, mut _size: usize) -> Result<u32, Fault> {
+    let mut skipped = 0;
     #[cfg(hdf5_2)]
-    call!(h5d::H5Dread_chunk2(dataset.0, H5P_DEFAULT, start.as_ptr(), &mut skipped, to, &mut chunk.len()));
+    call!(h5d::H5Dread_chunk2(dataset.0, H5P_DEFAULT, start.as_ptr(), &mut skipped, to.cast(), &mut _size));
     #[cfg(not(hdf5_2))]
-    call!(h5d::H5Dread_chunk1(dataset.0, H5P_DEFAULT, start.as_ptr(), &mut skipped, to));
-    Ok(Some((skipped, chunk)))
+    call!(h5d::H5Dread_chunk1(dataset.0, H5P_DEFAULT, start.as_ptr(), &mut skipped, to.cast()));
+    Ok(skipped)
 }
 
 #[cfg(hdf5_2)]
@@ -101,4 +102,24 @@ pub fn allow_narrow_numbers(access: &Id) -> Result<(), Fault> {
 #[cfg(not(hdf5_1_14_4))]
 pub fn allow_narrow_numbers(_access: &Id) -> Result<(), Fault> {
     Ok(())
+}
+
+/// The number of chunks of an object's header and their total size, unless its attributes are stored elsewhere.
+#[cfg(hdf5_1_12)]
+pub fn header_size(object: &Id) -> Result<Option<(usize, u64)>, Fault> {
+    /// `H5O_native_info_t`, whose fields the binding hides. The sizes are those of the object's index and heap, then
+    /// of its attributes'.
+    #[repr(C)]
+    struct Info(h5o::H5O_hdr_info_t, [[u64; 2]; 2]);
+    let mut info: Info = unsafe { std::mem::zeroed() };
+    call!(h5o::H5Oget_native_info(object.0, (&raw mut info).cast(), h5o::H5O_NATIVE_INFO_ALL));
+    Ok((info.1 == [[0; 2]; 2]).then_some((info.0.nchunks as usize, info.0.space.total)))
+}
+
+#[cfg(not(hdf5_1_12))]
+pub fn header_size(object: &Id) -> Result<Option<(usize, u64)>, Fault> {
+    let mut info: h5o::H5O_info_t = unsafe { std::mem::zeroed() };
+    call!(h5o::H5Oget_info2(object.0, &mut info, h5o::H5O_INFO_HDR | h5o::H5O_INFO_META_SIZE));
+    let is_inside = info.meta_size.attr.index_size + info.meta_size.attr.heap_size == 0;
+    Ok(is_inside.then_some((info.hdr.nchunks as usize, info.hdr.space.total)))
 }

@@ -1,7 +1,7 @@
 //! A libhdf5 file driver over files that we opened.
 //!
 //! It takes no file lock, whatever `HDF5_USE_FILE_LOCKING` says; it serves reads from what was fetched outside
-//! libhdf5's lock; and it lets a worker write a chunk itself once libhdf5 has given it a place.
+//! libhdf5's lock; and it lets a worker move cells itself once libhdf5 has said where they are.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_ulong, c_void};
@@ -100,6 +100,7 @@ struct Class {
 /// Values of `H5FD_mem_t`.
 const SUPERBLOCK: c_int = 1;
 const RAW_DATA: c_int = 3;
+const OBJECT_HEADER: c_int = 6;
 
 fn class() -> Class {
     const NONE: Unused = std::ptr::null();
@@ -179,8 +180,11 @@ extern "C" fn get_length(handle: &Handle, _kind: c_int) -> u64 {
 }
 
 unsafe extern "C" fn read(handle: &Handle, kind: c_int, _transfer: hid_t, at: u64, size: usize, to: *mut u8) -> herr_t {
-    if size == 0 {
+    if size == 0 || kind == RAW_DATA && handle.backing.defer_read(at, to.addr(), size) {
         return 0;
+    }
+    if kind == OBJECT_HEADER {
+        handle.backing.state().header_reads.push(at..at + size as u64);
     }
     let failure = handle.backing.read(at, unsafe { std::slice::from_raw_parts_mut(to, size) }, kind != RAW_DATA).err();
     failure.map_or(0, |cause| {

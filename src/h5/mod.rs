@@ -11,6 +11,7 @@ mod convert;
 mod driver;
 mod filters;
 mod handle;
+mod headers;
 mod input;
 mod read;
 mod references;

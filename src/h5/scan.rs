@@ -15,6 +15,7 @@ use hdf5_sys::h5p::{H5P_CRT_ORDER_TRACKED, H5P_DEFAULT, H5Pget_link_creation_ord
 use hdf5_sys::h5t::H5Tcommitted;
 
 use super::handle::{Id, buffer, call, fetch_string, from_c, open, to_c};
+use super::headers::KnownHeaders;
 use super::references::Targets;
 use super::types::KnownTypes;
 use super::{Fault, Input, compat, locked, space, storage, values};
@@ -29,14 +30,11 @@ const MOST_BYTES: u64 = 1 << 60;
 #[derive(Default)]
 pub struct Scanner {
     types: KnownTypes,
+    headers: KnownHeaders,
     blocks: Vec<u64>,
 }
 
 impl Scanner {
-    pub fn expecting(blocks: Vec<u64>) -> Self {
-        Self { blocks, ..Self::default() }
-    }
-
     /// Where the last part had metadata beyond its head.
     pub fn blocks(&self) -> &[u64] {
         &self.blocks
@@ -51,6 +49,7 @@ impl Scanner {
                 input: &input,
                 file: &file,
                 types: &mut self.types,
+                headers: &mut self.headers,
                 previous,
                 paths: IndexSet::default(),
                 objects: Vec::new(),
@@ -90,6 +89,7 @@ struct Walk<'a> {
     input: &'a Input,
     file: &'a Id,
     types: &'a mut KnownTypes,
+    headers: &'a mut KnownHeaders,
     previous: Option<&'a Part>,
     paths: IndexSet<String>,
     objects: Vec<Object>,
@@ -117,7 +117,7 @@ impl Walk<'_> {
     }
 
     fn visit(&mut self, path: String, id: &Id, address: u64, depth: usize) -> Result<(), Fault> {
-        let mut points_elsewhere = false;
+        let (mut points_elsewhere, reads) = (false, std::mem::take(&mut self.input.backing.state().header_reads));
         let (kind, ordered_attributes) =
             self.kind(&path, id, &mut points_elsewhere).map_err(|f| format!("{path}: {f}"))?;
         let attributes = self.attributes(id, Some(&mut points_elsewhere)).map_err(|fault| format!("{path}{fault}"))?;
@@ -129,8 +129,12 @@ impl Walk<'_> {
             Vec::new()
         };
         self.unfinished.extend(points_elsewhere.then_some(self.objects.len()));
+        let object = Object { kind, attributes, ordered_attributes, comment, address };
+        if !points_elsewhere {
+            self.headers.learn(self.input, id, &object, &reads).map_err(|fault| format!("{path}: {fault}"))?;
+        }
         self.by_address.insert(address, path.clone());
-        self.add(path.clone(), Object { kind, attributes, ordered_attributes, comment, address })?;
+        self.add(path.clone(), object)?;
         if depth >= DEEPEST_GROUP && !links.is_empty() {
             return Err(format!("its groups are nested more than {DEEPEST_GROUP} deep"));
         }
@@ -140,9 +144,7 @@ impl Walk<'_> {
                 HARD => match self.by_address.get(&link.value) {
                     Some(first) => Kind::HardLink(first.clone()),
                     None => {
-                        let object =
-                            compat::open_at(self.file, link.value).map_err(|fault| format!("{member}: {fault}"))?;
-                        self.visit(member, &object, link.value, depth + 1)?;
+                        self.visit_member(member, link.value, depth + 1)?;
                         continue;
                     }
                 },
@@ -154,6 +156,16 @@ impl Walk<'_> {
             )?;
         }
         Ok(())
+    }
+
+    fn visit_member(&mut self, path: String, address: u64, depth: usize) -> Result<(), Fault> {
+        if let Some(object) = self.headers.recall(self.input, address) {
+            self.by_address.insert(address, path.clone());
+            return self.add(path, object);
+        }
+        self.input.backing.state().header_reads.clear();
+        let id = compat::open_at(self.file, address).map_err(|fault| format!("{path}: {fault}"))?;
+        self.visit(path, &id, address, depth)
     }
 
     fn add(&mut self, path: String, object: Object) -> Result<(), Fault> {

@@ -24,21 +24,26 @@ pub fn read(
 }
 
 fn take_all(datatype: &Datatype, memory: &[u8], targets: Option<Targets>) -> Result<Vec<Value>, Fault> {
-    memory.chunks_exact(datatype.size()).map(|element| take(datatype, element, targets)).collect()
+    let mut values = Vec::with_capacity(memory.len() / datatype.size());
+    for element in memory.chunks_exact(datatype.size()) {
+        values.push(take(datatype, element, targets)?);
+    }
+    Ok(values)
 }
 
 fn take(datatype: &Datatype, element: &[u8], targets: Option<Targets>) -> Result<Value, Fault> {
+    let bytes = |bytes: &[u8]| Value::Bytes(smallvec::SmallVec::from_slice(bytes));
     let pointer = |index: usize| unsafe { element[index * WORD..][..WORD].as_ptr().cast::<*mut u8>().read_unaligned() };
     let (value, allocated) = match datatype {
         Datatype::Text { size: None, .. } if pointer(0).is_null() => return Ok(Value::Null),
         Datatype::Text { size: None, .. } => {
-            (Value::Bytes(unsafe { std::ffi::CStr::from_ptr(pointer(0).cast()) }.to_bytes().into()), pointer(0))
+            (bytes(unsafe { std::ffi::CStr::from_ptr(pointer(0).cast()) }.to_bytes()), pointer(0))
         }
         Datatype::Sequence(_) if pointer(1).is_null() => return Ok(Value::Null),
         Datatype::Sequence(base) => {
             let memory = unsafe { std::slice::from_raw_parts(pointer(1), pointer(0).addr() * base.size()) };
             let flat = base.is_flat();
-            (if flat { Value::Bytes(memory.into()) } else { Value::List(take_all(base, memory, targets)?) }, pointer(1))
+            (if flat { bytes(memory) } else { Value::List(take_all(base, memory, targets)?) }, pointer(1))
         }
         Datatype::Reference(kind) => {
             return targets.map_or(Ok(Value::Null), |known| references::take(*kind, element, known));
@@ -48,7 +53,7 @@ fn take(datatype: &Datatype, element: &[u8], targets: Option<Targets>) -> Result
             let values = members.iter().map(|m| take(&m.datatype, &element[m.offset..][..m.datatype.size()], targets));
             return values.collect::<Result<_, _>>().map(Value::List);
         }
-        _ => return Ok(Value::Bytes(element.into())),
+        _ => return Ok(bytes(element)),
     };
     unsafe { H5free_memory(allocated.cast()) };
     Ok(value)
@@ -62,7 +67,7 @@ pub fn write(
     file: &Id,
     write: impl FnOnce(*const std::ffi::c_void) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
-    let mut layout = Layout { file, buffers: Vec::new(), references: Vec::new() };
+    let mut layout = Layout { file, buffers: Vec::new(), texts: Vec::new(), references: Vec::new() };
     let laid_out;
     let memory = match data {
         Data::Flat(bytes) => bytes,
@@ -81,6 +86,7 @@ pub fn write(
 struct Layout<'a> {
     file: &'a Id,
     buffers: Vec<Vec<u8>>,
+    texts: Vec<u8>,
     references: Vec<Vec<u8>>,
 }
 
@@ -95,7 +101,7 @@ impl Layout<'_> {
     fn put(&mut self, datatype: &Datatype, value: &Value, element: &mut [u8]) -> Result<(), Fault> {
         match (datatype, value) {
             (_, Value::Null) => {}
-            (Datatype::Text { size: None, .. }, Value::Bytes(text)) => self.point(element, [text, &[0][..]].concat()),
+            (Datatype::Text { size: None, .. }, Value::Bytes(text)) => self.text(element, text),
             (Datatype::Sequence(base), Value::Bytes(bytes)) => self.sequence(element, base, bytes.to_vec()),
             (Datatype::Sequence(base), Value::List(values)) => {
                 let memory = self.all(base, values)?;
@@ -119,13 +125,22 @@ impl Layout<'_> {
         Ok(())
     }
 
+    /// Strings share buffers, which never grow and so never move.
+    fn text(&mut self, pointer: &mut [u8], text: &[u8]) {
+        if self.texts.capacity() - self.texts.len() <= text.len() {
+            let larger = Vec::with_capacity(text.len() + 1 + (2 * self.texts.capacity()).min(64 << 10));
+            self.buffers.push(std::mem::replace(&mut self.texts, larger));
+        }
+        let start = self.texts.len();
+        self.texts.extend_from_slice(text);
+        self.texts.push(0);
+        pointer.copy_from_slice(&self.texts[start..].as_ptr().expose_provenance().to_ne_bytes());
+    }
+
     fn sequence(&mut self, element: &mut [u8], base: &Datatype, memory: Vec<u8>) {
         let (length, pointer) = element.split_at_mut(WORD);
         length.copy_from_slice(&(memory.len() / base.size()).to_ne_bytes());
-        self.point(pointer, memory);
-    }
 
-    fn point(&mut self, pointer: &mut [u8], memory: Vec<u8>) {
         pointer.copy_from_slice(&memory.as_ptr().expose_provenance().to_ne_bytes());
         self.buffers.push(memory);
     }

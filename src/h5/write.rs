@@ -42,11 +42,11 @@ impl<'a> Writer<'a> {
     /// written after its lock is released.
     pub fn write_chunk(&self, object: usize, start: &[u64], skipped_filters: u32, bytes: &[u8]) -> Result<(), Fault> {
         let place = self.with_dataset(object, |id, _| {
-            self.backing.state().deferred = Some(((bytes.as_ptr().addr(), bytes.len()), None));
+            self.backing.state().deferred_write = Some(((bytes.as_ptr().addr(), bytes.len()), None));
             let (start, size, from) = (start.as_ptr(), bytes.len(), bytes.as_ptr().cast());
             let written =
                 super::handle::check(unsafe { H5Dwrite_chunk(id.0, H5P_DEFAULT, skipped_filters, start, size, from) });
-            let deferred = self.backing.state().deferred.take();
+            let deferred = self.backing.state().deferred_write.take();
             written.map(|_| deferred.and_then(|(_, place)| place))
         })?;
         place.map_or(Ok(()), |offset| self.backing.file.write_all_at(bytes, offset)).map_err(|cause| cause.to_string())
@@ -73,7 +73,10 @@ impl<'a> Writer<'a> {
                     open.shift_remove_index(0).map_or(Ok(()), |(_, id)| id.close())?;
                 }
                 let access = read::access_list(dataset)?;
-                open.insert(object, open!(H5Dopen2(self.file.0, to_c(path)?.as_ptr(), access.0)));
+                open.insert(
+                    object,
+                    open!(H5Dopen2(self.file.0, to_c(path)?.as_ptr(), access.as_ref().map_or(H5P_DEFAULT, |id| id.0))),
+                );
             }
             work(&open[&object], dataset).map_err(|fault| format!("{path}: {fault}"))
         })

@@ -41,6 +41,7 @@ impl Coverage {
         if !whole.is_empty() {
             coverage.split(whole, Vec::new(), all)?;
         }
+        (0..coverage.shape.len()).rev().for_each(|axis| join_along(axis, &mut coverage.holes));
         Some(coverage)
     }
 
@@ -136,6 +137,20 @@ impl Coverage {
     pub fn piece_of(&self, part: usize) -> Option<&Piece> {
         self.pieces.binary_search_by_key(&part, |piece| piece.part).ok().map(|index| &self.pieces[index])
     }
+}
+
+/// Joins the boxes that follow each other on one axis and are alike on the others.
+fn join_along(axis: usize, boxes: &mut Vec<Region>) {
+    boxes.sort_by_cached_key(|cells| {
+        let Region { start, end } = cells.with_axis(axis, 0, 0);
+        (start, end, cells.start[axis])
+    });
+    boxes.dedup_by(|next, joined| {
+        let follows = joined.with_axis(axis, joined.end[axis], next.end[axis]) == *next;
+        joined.end[axis] = if follows { next.end[axis] } else { joined.end[axis] };
+        follows
+    });
+    boxes.sort_by(|a, b| a.start.cmp(&b.start));
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use coverage::Coverage;
-pub use ids::IdIndex;
+pub use ids::{IdIndex, Row};
 pub use objects::describe;
 pub use placed::{Arrangement, Origin, Placed};
 

@@ -184,11 +184,11 @@ impl<'a> Placer<'a> {
         let (index, Blocks { mut shape, pieces, .. }) = (self.indices[&key].clone(), self.rows(path, 0)?);
         let mut rows = vec![(0, 0); self.parts.len()];
         pieces.iter().for_each(|piece| rows[piece.part].0 = piece.region.length(0));
-        index.parts.iter().for_each(|&(part, count, _)| rows[part].1 = count);
+        index.parts.iter().for_each(|(part, ids)| rows[*part].1 = ids.len() as u64);
         if let Some((part, (rows, count))) = self.parts.iter().zip(rows).find(|(_, (rows, count))| rows != count) {
             return Err(part.fault(format_args!("{path} has {rows} rows, but {ids} has {count} ids")));
         }
-        shape[0] = index.rows();
+        shape[0] = index.rows;
         Ok((Origin::ById(index), shape))
     }
 

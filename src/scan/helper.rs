@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use crate::error::Result;
-use crate::h5::Scanner;
+
 use crate::model::Part;
 use crate::team::{Message, caught};
 
@@ -51,14 +51,14 @@ impl Drop for Helper {
 pub fn serve_scans() -> io::Result<()> {
     // Not through `Stdout`, which flushes at every line feed.
     let mut answers = std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let mut scanner = Scanner::default();
+    let scanner = Default::default();
     loop {
         let paths: Vec<OsString> = match receive(&mut io::stdin().lock()) {
             Err(end) if end.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
             request => request?,
         };
         let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
-        send(&mut answers, &caught(|| super::scan_here(&mut scanner, &paths)))?;
+        send(&mut answers, &caught(|| super::scan_here(&scanner, &paths)))?;
     }
 }
 

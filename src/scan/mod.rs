@@ -29,6 +29,7 @@ pub struct Scanners {
     command: Vec<OsString>,
     fewest_parts: usize,
     state: Mutex<State>,
+    here: Mutex<Scanner>,
 }
 
 struct State {
@@ -36,8 +37,6 @@ struct State {
     may_start: usize,
     scanning_here: usize,
     parts_asked_for: usize,
-    /// Where the last part had its metadata.
-    blocks: Vec<u64>,
 }
 
 impl Scanners {
@@ -46,8 +45,8 @@ impl Scanners {
             (options.scan_helper.clone(), options.scan_helper_parts.unwrap_or(PARTS_WORTH_A_HELPER));
         let may_start =
             if command.is_empty() { 0 } else { (workers.cores - 1).min(workers.descriptors / DESCRIPTORS_A_HELPER) };
-        let state = State { idle: Vec::new(), may_start, scanning_here: 0, parts_asked_for: 0, blocks: Vec::new() };
-        Self { command, fewest_parts, state: Mutex::new(state) }
+        let state = State { idle: Vec::new(), may_start, scanning_here: 0, parts_asked_for: 0 };
+        Self { command, fewest_parts, state: Mutex::new(state), here: Mutex::default() }
     }
 
     /// The parts in the order of their paths, or the error of the first that cannot be read.
@@ -84,15 +83,9 @@ impl Scanners {
             lock(&self.state).idle.push(helper);
             return parts;
         }
-        let mut scanner = {
-            let mut state = lock(&self.state);
-            state.scanning_here += 1;
-            Scanner::expecting(state.blocks.clone())
-        };
-        let parts = scan_here(&mut scanner, paths);
-        let mut state = lock(&self.state);
-        state.scanning_here -= 1;
-        state.blocks = scanner.blocks().to_vec();
+        lock(&self.state).scanning_here += 1;
+        let parts = scan_here(&self.here, paths);
+        lock(&self.state).scanning_here -= 1;
         parts
     }
 
@@ -110,11 +103,12 @@ impl Scanners {
     }
 }
 
-fn scan_here(scanner: &mut Scanner, paths: &[PathBuf]) -> Result<Vec<Part>> {
+fn scan_here(scanner: &Mutex<Scanner>, paths: &[PathBuf]) -> Result<Vec<Part>> {
     let mut parts = Vec::with_capacity(paths.len());
     for path in paths {
-        let input = Input::open(path, scanner.blocks())?;
-        parts.push(scanner.scan(input, parts.last())?);
+        let blocks = lock(scanner).blocks().to_vec();
+        let input = Input::open(path, &blocks)?;
+        parts.push(lock(scanner).scan(input, parts.last())?);
     }
     Ok(parts)
 }
