@@ -44,7 +44,7 @@ impl Copier<'_> {
     pub fn run(&self, tree: &Tree, team: Team) -> Result<u64> {
         let mut leader = None;
         let offsets: Vec<Option<u64>> = team.lead(Phase::Skeleton, || {
-            let (sink, for_library) = (self.open(team, false)?, self.open(team, true)?.file);
+            let (sink, for_library) = (self.open(false)?, self.open(true)?.file);
             let (writer, offsets) =
                 Writer::create(self.temporary, for_library, tree).map_err(|cause| self.unwritable(cause))?;
             let span = spans::extent(tree, &offsets);
@@ -60,23 +60,19 @@ impl Copier<'_> {
             if team.size() > 1 { self.finish(sink, true).map(|()| None) } else { Ok(Some(sink)) }
         })?;
         team.agree(Phase::Copy, || {
-            let sink = sink.map_or_else(|| self.open(team, false), Ok)?;
+            let sink = sink.map_or_else(|| self.open(false), Ok)?;
             self.copy_spans(team, &offsets, &sink)?;
             self.finish(sink, self.sync)
         })?;
         Ok(raw_chunks)
     }
 
-    fn open(&self, team: Team, also_to_read: bool) -> Result<Sink> {
-        let file = File::options().write(true).read(also_to_read).open(self.temporary).map_err(|cause| {
-            let is_elsewhere = !team.leads() && cause.kind() == std::io::ErrorKind::NotFound;
-            match is_elsewhere {
-                true => self
-                    .unwritable(format_args!("it is not the same file on {} as on rank 0", sys::host_name()))
-                    .hint("choose a folder that all nodes share"),
-                false => self.unwritable(cause),
-            }
-        })?;
+    fn open(&self, also_to_read: bool) -> Result<Sink> {
+        let file = File::options()
+            .write(true)
+            .read(also_to_read)
+            .open(self.temporary)
+            .map_err(|cause| self.unwritable(cause))?;
         Ok(Sink { file, written: AtomicU64::new(0) })
     }
 

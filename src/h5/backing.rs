@@ -47,6 +47,11 @@ impl Backing {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// A failed call of the system is the cause of whatever libhdf5 then reports.
+    pub fn explain(&self, fault: Fault) -> Fault {
+        self.state().failure.take().map_or(fault, |cause| cause.to_string())
+    }
+
     /// Reads a stretch ahead of libhdf5, which then need not wait for it under its lock.
     pub fn fetch(&self, offset: u64, length: u64) -> io::Result<()> {
         let mut state = self.state();
@@ -113,7 +118,7 @@ impl Backing {
             self.state().deferred_reads = Some((to.as_ptr().addr()..to.as_ptr().addr() + to.len(), Vec::new()));
             (transfer(to.as_mut_ptr()), self.state().deferred_reads.take())
         });
-        transferred?;
+        transferred.map_err(|fault| self.explain(fault))?;
         let mut reads = deferred.into_iter().flat_map(|deferred| deferred.1);
         reads.try_for_each(|(offset, span)| self.read(offset, &mut to[span], false)).map_err(|cause| cause.to_string())
     }

@@ -43,7 +43,7 @@ fn offer(path: &Path, backing: &Arc<Backing>, open: impl FnOnce(&CStr) -> hid_t)
     OFFERED.set(Some((name.clone(), backing.clone())));
     let file = Id::new(open(&name));
     OFFERED.set(None);
-    file.map_err(|fault| backing.state().failure.take().map_or(fault, |cause| cause.to_string()))
+    file.map_err(|fault| backing.explain(fault))
 }
 
 fn access_list() -> Result<Id, Fault> {

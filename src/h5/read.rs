@@ -86,6 +86,7 @@ impl OpenDataset {
         }
         let targets = Targets { file: &self.file.id, paths: &self.file.paths };
         values::read(&self.datatype, region.cells(), Some(targets), |to| locked(|| transfer(to.cast())))
+            .map_err(|fault| self.file.input.backing.explain(fault))
     }
 
     /// The chunk at `start` as stored, with the mask of its skipped filters. `None` if it was never written.

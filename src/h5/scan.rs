@@ -61,7 +61,8 @@ impl Scanner {
             input.backing.read(0, &mut user_block, false).map_err(|cause| cause.to_string())?;
             Ok::<_, Fault>((walk.paths, walk.objects, user_block))
         });
-        let (paths, objects, user_block) = scanned.map_err(|fault| Error::unreadable(&input.path, fault))?;
+        let (paths, objects, user_block) =
+            scanned.map_err(|fault| Error::unreadable(&input.path, input.backing.explain(fault)))?;
         self.blocks = std::mem::take(&mut input.backing.state().used);
         let tree = Tree { user_block, paths: Arc::new(paths), objects };
         let mut part = Part { path: input.path, stamp: input.stamp, tree };
