@@ -194,3 +194,13 @@ def test_a_face_larger_than_a_tile_is_counted_whole(tmp_path):
 def test_a_set_without_ghosts_says_so(tmp_path):
     Dump(tmp_path)
     assert "no ghost layers" in run("inspect", tmp_path, "--check-ghosts").stdout
+
+
+def test_copies_of_a_coordinate_are_not_drawn_as_overlaps(tmp_path):
+    def fill(part, rank):
+        placed(part.create_dataset("lat", data=[rank // 2]), rank // 2)
+        placed(part.create_dataset("u", data=[[rank]]), rank // 2, rank % 2)
+
+    write_parts(tmp_path, 4, fill)
+    text = run("inspect", tmp_path).stdout
+    assert "/u: 2 x 2 in 4 pieces" in text and "overlap" not in text.replace(str(tmp_path), "")

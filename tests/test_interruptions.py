@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import time
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ import faults
 import h5py
 import pytest
 from dumps import Dump, names, started, statuses, temporary_files, wait_for
-from support import INCOMPLETE, OUTPUT, run
+from support import INCOMPLETE, OUTPUT, TESTDATA, run, snapshot
 
 EPILOGUE = ["--delete-inputs", "--threads", 1]
 
@@ -103,6 +104,28 @@ def test_kills_at_seeded_moments_of_a_whole_run(folder):
         kills += 1
     assert kills and process.returncode == 0
     assert names(folder) == sorted(dump.output.name for dump in dumps)
+
+
+@pytest.mark.parametrize("sample", ["cholla_images", "vorpal", "arepo", "dedalus3"])
+@pytest.mark.parametrize("earlier", [None, "merged", "merged and copied"])
+def test_an_interrupted_deletion_of_real_parts_is_finished(tmp_path, folder, log, sample, earlier):
+    """Sums, shared planes and rows cannot be placed with only the parts that are left."""
+    shutil.copytree(TESTDATA / sample, folder)
+    outputs = sorted(statuses(folder, *([] if earlier else ["--dry-run"])))
+    if earlier == "merged and copied":
+        folder = shutil.copytree(folder, tmp_path / "copy")
+    command = faults.traced(log, faults.UNLINKS, "signal=KILL:when=4")
+    run("merge", folder, *EPILOGUE, command=command, code=-signal.SIGKILL)
+    run("merge", folder, *EPILOGUE)
+    assert sorted(path.name for path in snapshot(folder)) == outputs
+
+
+def test_a_kill_just_after_the_last_part_is_deleted(folder, dump, log):
+    run("merge", folder)
+    command = faults.traced(log, faults.UNLINKS, "error=EIO:signal=KILL:when=4")
+    run("merge", folder, *EPILOGUE, command=command, code=-signal.SIGKILL)
+    assert len(names(folder)) == 2
+    assert_a_rerun_finishes(dump)
 
 
 def test_without_an_exclusive_rename_as_on_nfs(folder, dump, log):

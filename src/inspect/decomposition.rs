@@ -152,9 +152,14 @@ impl Decomposition {
     }
 }
 
-/// Those with faults come first, then those that are cut along most axes.
+/// Those that are worth drawing, with their indices: first those that are cut along most axes, and of them the faulty.
 pub(super) fn by_interest(decompositions: &[Decomposition]) -> Vec<(usize, &Decomposition)> {
-    let key =
-        |(_, cut): &(usize, &Decomposition)| (cut.faults().next().is_none(), std::cmp::Reverse(cut.cut_axes().len()));
-    decompositions.iter().enumerate().sorted_by_cached_key(key).collect()
+    let axes = decompositions.iter().map(|cut| cut.cut_axes().len()).collect_vec();
+    let most = axes.iter().max();
+    // A whole row of ranks holds the same stretch of a coordinate, which is no fault.
+    let is_telling = |&(index, cut): &(usize, &Decomposition)| {
+        Some(&axes[index]) == most || cut.overlaps.is_empty() || !cut.holes.is_empty()
+    };
+    let key = |&(index, cut): &(usize, &Decomposition)| (std::cmp::Reverse(axes[index]), cut.faults().next().is_none());
+    decompositions.iter().enumerate().filter(is_telling).sorted_by_key(key).collect()
 }

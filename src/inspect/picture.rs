@@ -74,9 +74,13 @@ impl Picture {
     }
 
     fn line(&mut self, style: &str, text: &str) {
-        for part in &text.chars().chunks(((WIDTH - 2.0 * MARGIN) / LETTER) as usize) {
+        let room = ((WIDTH - 2.0 * MARGIN) / LETTER) as usize;
+        let join = |line: String, word: String| {
+            if line.len() + word.len() <= room { Ok(line + &word) } else { Err((line, word)) }
+        };
+        for line in text.split_inclusive([' ', '/']).map(String::from).coalesce(join) {
             self.top += 20.0;
-            self.text(MARGIN, self.top - 6.0, style, &String::from_iter(part));
+            self.text(MARGIN, self.top - 6.0, style, &line);
         }
     }
 
@@ -97,10 +101,11 @@ impl Picture {
             marks[index].extend(faults.iter().map(|fault| &fault.cells));
         }
         let shown = by_interest(&set.decompositions).into_iter().sorted_by_key(|(index, _)| marks[*index].is_empty());
-        for (index, decomposition) in shown.take(MOST_DECOMPOSITIONS) {
+        let shown = shown.take(MOST_DECOMPOSITIONS).collect_vec();
+        for &(index, decomposition) in &shown {
             self.decomposition(decomposition, &marks[index].iter().copied().unique().collect_vec());
         }
-        self.omit(set.decompositions.len().saturating_sub(MOST_DECOMPOSITIONS), "other decomposition");
+        self.omit(set.decompositions.len() - shown.len(), "other decomposition");
         self.top += MARGIN;
     }
 

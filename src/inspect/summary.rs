@@ -100,7 +100,9 @@ impl fmt::Display for Report<'_> {
             page.field("by rank", listed(differing.iter()))?;
             match self.like {
                 Some(like) => page.field("datasets", format_args!("as in {}, and cut alike", like.output.display()))?,
-                None => page.datasets(datasets).and_then(|()| page.decompositions(decompositions))?,
+                None => page
+                    .datasets(datasets)
+                    .and_then(|()| page.decompositions(decompositions, missing.reason.is_none()))?,
             }
         }
         self.inspection.ghosts.iter().try_for_each(|ghosts| page.ghosts(ghosts))?;
@@ -155,7 +157,7 @@ impl Page<'_> {
     }
 
     /// Draws the most telling one, and another only for a kind of fault that this one lacks.
-    fn decompositions(&mut self, decompositions: &[Decomposition]) -> fmt::Result {
+    fn decompositions(&mut self, decompositions: &[Decomposition], is_whole: bool) -> fmt::Result {
         let all = by_interest(decompositions).into_iter().map(|(_, decomposition)| decomposition).collect_vec();
         let kinds: [fn(&Decomposition) -> bool; 3] =
             [|_| true, |cut| !cut.holes.is_empty(), |cut| !cut.overlaps.is_empty()];
@@ -172,7 +174,8 @@ impl Page<'_> {
             if total > layers.len() {
                 self.line(format_args!("and {}", count(total - layers.len(), "other layer")))?;
             }
-            self.field("holes", listed(decomposition.holes.iter()))?;
+            let note = if is_whole && !decomposition.holes.is_empty() { " (masked: no part is missing)" } else { "" };
+            self.field("holes", listed(decomposition.holes.iter()) + note)?;
             let overlaps = decomposition.overlaps.iter();
             self.field(
                 "overlaps",

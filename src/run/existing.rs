@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::receipt::Receipt;
 use crate::discover::FoundSet;
 use crate::error::{Error, ErrorKind, Result};
 use crate::h5::{Signature, signature};
@@ -40,11 +41,12 @@ pub struct Merged {
 
 pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
     let (options, output) = (session.options, &set.output);
-    match output.metadata() {
+    let receipt = match output.metadata() {
         Err(_) if output.symlink_metadata().is_err() => return Ok(Existing::Absent),
+        Err(_) => return Ok(Existing::Other { reason: " as a link to nothing".into(), whole_parts: None }),
         Ok(file) if !file.is_file() => return Err(Error::unwritable(output, "it exists, and is not a regular file")),
-        _ => {}
-    }
+        Ok(file) => Receipt::of(output, (&file).into()),
+    };
     let record = match Provenance::read(output) {
         Ok(Some(record)) => record,
         Err(error) if signature(output) != Signature::Other || std::fs::File::open(output).is_err() => {
@@ -66,9 +68,14 @@ pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
     let (parts, stamps): (Vec<PathBuf>, Vec<String>) =
         set.parts.iter().zip(stamps).filter_map(|(part, stamp)| Some((part.clone(), stamp?))).unzip();
     let recorded: HashSet<&str> = record.parts.iter().map(|part| part.fingerprint.as_str()).collect();
-    let rewritten =
-        parts.iter().zip(&stamps).find(|(_, stamp)| !recorded.contains(stamp.as_str())).map(|(part, _)| part);
     let is_whole = parts.iter().unique().count() >= record.count();
+    let has_receipt = !is_whole && receipt.covers(&stamps);
+    let rewritten = parts.iter().zip(&stamps).find(|(_, stamp)| !has_receipt && !recorded.contains(stamp.as_str()));
+    let rewritten = rewritten.map(|(part, _)| part);
+    // The run that deleted the last part may have been stopped right then.
+    if parts.is_empty() && has_receipt && !options.dry_run && options.delete_inputs {
+        receipt.discard();
+    }
     if !parts.is_empty() {
         if is_whole && options.force {
             return other("is to be replaced");
@@ -96,7 +103,7 @@ pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
     }
     let mut report = record.report(output, Status::AlreadyMerged);
     report.proved_complete |= options.expect_parts.is_some();
-    let scope = if is_whole { Scope::Whole } else { Scope::Remains { was_verified: record.verified } };
+    let scope = if is_whole { Scope::Whole } else { Scope::Remains { was_verified: record.verified || has_receipt } };
     Ok(Existing::Merged(Box::new(Merged { report, untouched: rewritten.is_none(), parts, scope })))
 }
 

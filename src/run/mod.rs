@@ -2,6 +2,7 @@
 
 mod delete;
 mod existing;
+mod receipt;
 mod set;
 mod staging;
 

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::delete;
 use super::existing::{self, Existing, Merged};
+use super::receipt::Receipt;
 use super::staging::{self, Staged};
 use crate::copy::Copier;
 use crate::discover::FoundSet;
@@ -85,8 +86,13 @@ impl SetRun<'_> {
         let verified = self.verify(&plan, output, scope).map_err(explain)?;
         report.verified = true;
         if options.delete_inputs && !options.dry_run {
-            report.deleted =
-                self.team.lead(Phase::Publish, || delete::delete_parts(&plan, output, verified, self.session))?;
+            report.deleted = self.team.lead(Phase::Publish, || {
+                let receipt = Receipt::of(output, verified);
+                if scope == Scope::Whole {
+                    receipt.write(&plan.parts);
+                }
+                delete::delete_parts(&plan, output, verified, self.session).inspect(|_| receipt.discard())
+            })?;
         }
         Ok(report)
     }

@@ -26,6 +26,12 @@ fn host() -> String {
     sys::host_name().replace('/', "_")
 }
 
+/// The output's name is cut short, so that the longest one still leaves room for the tail.
+pub fn hidden_beside(output: &Path, tail: &str) -> PathBuf {
+    let stem: String = provenance::file_name(output).chars().take(32).collect();
+    folder_of(output).join(crate::text::to_path(&format!(".{stem}{MARK}{tail}")))
+}
+
 impl Staged {
     pub fn create(output: &Path) -> Result<Self> {
         Self::with_mode(output, 0o666)
@@ -39,10 +45,8 @@ impl Staged {
 
     fn with_mode(output: &Path, mode: u32) -> Result<Self> {
         use std::hash::{BuildHasher, RandomState};
-        let stem: String = provenance::file_name(output).chars().take(32).collect();
         let unique = RandomState::new().hash_one(output) as u32;
-        let name = format!(".{stem}{MARK}{}-{}-{unique:08x}{SUFFIX}", host(), std::process::id());
-        let path = folder_of(output).join(crate::text::to_path(&name));
+        let path = hidden_beside(output, &format!("{}-{}-{unique:08x}{SUFFIX}", host(), std::process::id()));
         let mut live = lock(&LIVE);
         let file = File::options()
             .write(true)

@@ -138,9 +138,9 @@ impl Console {
         if !self.reporting.json && !self.reporting.quiet && print(h5stitch::inspect::text(sets), 0) != 0 {
             error.get_or_insert(Error::new(ErrorKind::Output, "the report is lost"));
         }
-        let faults = || sets.iter().filter_map(|set| set.error.as_ref());
-        faults().for_each(|fault| self.say(format_args!("error: {fault}")));
-        self.end(error.as_ref(), faults().next(), "sets", || json!(sets))
+        let faults = || sets.iter().filter_map(|set| Some((&set.output, set.error.as_ref()?)));
+        faults().for_each(|(output, fault)| self.say(lines::of_failure(output, fault)));
+        self.end(error.as_ref(), faults().next().map(|(_, fault)| fault), "sets", || json!(sets))
     }
 
     /// Prints a command's findings, which go under `key` in JSON.
@@ -218,7 +218,7 @@ impl Progress for Console {
                 }
             }
             Err(error) if error.kind() == ErrorKind::Cancelled => {}
-            Err(error) => self.say(format_args!("error: {error}")),
+            Err(error) => self.say(lines::of_failure(&outcome.output, error)),
         }
     }
 

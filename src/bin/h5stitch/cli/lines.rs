@@ -1,6 +1,8 @@
 //! The words of the log.
 
-use h5stitch::{ErrorKind, Outcome, Report, Size, Status, printable};
+use std::path::Path;
+
+use h5stitch::{Error, ErrorKind, Outcome, Report, Size, Status, printable};
 
 /// The datasets, and the holes of each, that a warning lists.
 const MOST_LISTED: usize = 8;
@@ -41,6 +43,15 @@ pub fn of_set(report: &Report, verbose: bool) -> String {
     let differing = report.differing.iter().filter(|_| verbose);
     line.extend(differing.map(|name| format!("\n  {} has the lowest rank's value", printable(name))));
     line
+}
+
+/// Names the set's folder, unless the error does: a run may have a `dump.h5` in each.
+pub fn of_failure(output: &Path, error: &Error) -> String {
+    let (text, shown) = (error.to_string(), |path: &Path| printable(&path.to_string_lossy()));
+    match output.parent().is_none_or(|folder| text.contains(&shown(folder))) {
+        true => format!("error: {text}"),
+        false => format!("error: {}: {text}", shown(output)),
+    }
 }
 
 pub fn of_holes(report: &Report) -> Option<String> {
