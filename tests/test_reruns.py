@@ -6,7 +6,7 @@ import shutil
 import h5py
 import pytest
 from dumps import Dump, document, names, statuses
-from support import INCOMPLETE, MISMATCH, OUTPUT, USAGE, run, snapshot, write_parts
+from support import INCOMPLETE, MISMATCH, OUTPUT, TESTDATA, USAGE, run, snapshot, write_parts
 
 NAMINGS = {
     "{step}.h5.{rank}": "{step}.h5",
@@ -190,6 +190,20 @@ def test_a_part_is_never_the_output(tmp_path, link):
     if link:
         link(dump.parts[1], output)
     assert "never replaced" in unchanged_by(tmp_path, "merge", *dump.parts, "-o", output, "--force", code=OUTPUT)
+
+
+def test_a_virtual_file_is_not_replaced_by_less_than_it_holds(tmp_path):
+    folder = shutil.copytree(TESTDATA / "dedalus3", tmp_path / "run")
+    assert "-o" in unchanged_by(folder, "merge", folder, "--exclude", "/scales/sim_time", "--force", code=OUTPUT)
+
+
+def test_a_virtual_file_among_the_inputs_does_not_pass_for_a_deleted_part(tmp_path):
+    folder = shutil.copytree(TESTDATA / "dedalus3", tmp_path / "run")
+    inputs, output = sorted(folder.rglob("*.h5")), tmp_path / "merged.h5"
+    run("merge", *inputs, "-o", output, "--verify")
+    max(folder.glob("*/*.h5")).unlink()
+    run("merge", *inputs, "-o", output, "--delete-inputs")
+    assert not snapshot(folder)
 
 
 def test_the_output_is_no_more_readable_than_its_parts(tmp_path):

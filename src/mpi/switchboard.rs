@@ -272,7 +272,7 @@ impl<'a> Switchboard<'a> {
             let chosen = peers.iter().filter(|peer| of_all || peer.rank == me);
             let owners: HashSet<(String, u32)> = chosen.map(|peer| (peer.host.clone(), peer.process)).collect();
             for folder in &folders {
-                remove_owned(folder, |host, process| owners.contains(&(host.to_owned(), process)));
+                remove_owned(folder, |host, process, _| owners.contains(&(host.to_owned(), process)));
             }
         };
         thread::Builder::new().spawn(sweep).ok()

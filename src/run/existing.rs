@@ -13,6 +13,7 @@ use crate::model::HashSet;
 use crate::provenance::{self, Provenance};
 use crate::report::{Report, Status};
 use crate::session::Session;
+use crate::text;
 use crate::verify::Scope;
 
 #[derive(Serialize, Deserialize)]
@@ -21,7 +22,7 @@ pub enum Existing {
     /// Not merged from these parts with these options, for the given reason.
     Other {
         reason: String,
-        /// The number of parts that it was merged from, if it may be whole. Where that is unknown, more than any set has.
+        /// The number of parts that it was merged from, if it may be whole. `usize::MAX` if that is unknown.
         whole_parts: Option<usize>,
     },
     Merged(Box<Merged>),
@@ -65,8 +66,13 @@ pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
         Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
         Err(cause) => Err(Error::unreadable(part, cause)),
     })?;
+    // A plan finds the companion by itself, and it must not pass for a rank.
+    let companion = record.parts.iter().find(|part| part.rank.is_none()).map(|part| text::to_path(&part.name));
+    let is_ranked =
+        |part: &PathBuf| companion.as_ref().is_none_or(|companion| companion.file_name() != part.file_name());
+    let left = set.parts.iter().zip(stamps).filter(|(part, _)| is_ranked(part));
     let (parts, stamps): (Vec<PathBuf>, Vec<String>) =
-        set.parts.iter().zip(stamps).filter_map(|(part, stamp)| Some((part.clone(), stamp?))).unzip();
+        left.filter_map(|(part, stamp)| Some((part.clone(), stamp?))).unzip();
     let recorded: HashSet<&str> = record.parts.iter().map(|part| part.fingerprint.as_str()).collect();
     let is_whole = parts.iter().unique().count() >= record.count();
     let has_receipt = !is_whole && receipt.covers(&stamps);

@@ -1,5 +1,6 @@
 //! The temporary file that becomes the output in one step, or is removed.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::ErrorKind::AlreadyExists;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -89,17 +90,18 @@ pub fn abandon() {
 /// Removes the temporary files that killed processes of this host have left in a folder.
 pub fn remove_dead(folder: &Path) {
     let (here, me) = (host(), std::process::id());
+    let is_live = |name: &OsStr| lock(&LIVE).iter().any(|path| path.file_name() == Some(name));
     // In a container, each run may have the same process number.
-    remove_owned(folder, |host, process| host == here && (process == me || sys::process_is_gone(process as i32)));
+    remove_owned(folder, |host, process, name| {
+        host == here && if process == me { !is_live(name) } else { sys::process_is_gone(process as i32) }
+    });
 }
 
-/// Removes the temporary files in a folder whose host and process are chosen, but none that this process is writing.
-pub fn remove_owned(folder: &Path, is_chosen: impl Fn(&str, u32) -> bool) {
+/// Removes the temporary files in a folder that are chosen by their host, process and name.
+pub fn remove_owned(folder: &Path, is_chosen: impl Fn(&str, u32, &OsStr) -> bool) {
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         let name = entry.file_name();
-        if owner(&name.to_string_lossy()).is_some_and(|(host, process)| is_chosen(host, process))
-            && !lock(&LIVE).iter().any(|path| path.file_name() == Some(&name))
-        {
+        if owner(&name.to_string_lossy()).is_some_and(|(host, process)| is_chosen(host, process, &name)) {
             let _ = std::fs::remove_file(entry.path());
         }
     }
