@@ -36,6 +36,8 @@ def test_merge_and_verify_report_as_the_command_does(tmp_path):
     assert set(report) == set(h5stitch.Report.__annotations__)
     assert (report.parts, report.missing.reason) == (8, None)
     assert pickle.loads(pickle.dumps(report)) == report == json.loads(json.dumps(report))
+    with pytest.raises(h5stitch.UsageError, match="is a merged file"):
+        h5stitch.open(report.output)
     assert h5stitch.verify(os.fsencode(report.output), SAMPLE.parent.glob(SAMPLE.name)).status == "verified"
 
 
@@ -89,6 +91,7 @@ def test_each_failure_has_its_class(tmp_path):
         (h5stitch.IncompleteError, lambda: h5stitch.merge(parts[:3], tmp_path / "no.h5")),
         (h5stitch.IncompleteError, lambda: h5stitch.open([])),
         (h5stitch.InconsistentError, lambda: h5stitch.open([*parts[:3], narrow[3]])),
+        (h5stitch.UsageError, lambda: h5stitch.open(TESTDATA / "cholla_images")),
         (h5stitch.MismatchError, lambda: h5stitch.verify(output, others)),
     ]:
         with pytest.raises(h5stitch.Error) as caught:

@@ -40,7 +40,7 @@ use crate::model::{self, HashMap, path};
 use crate::plan::Plan;
 use crate::session::Session;
 use crate::team::Team;
-use crate::{Missing, Options, Progress, discover, provenance};
+use crate::{Missing, Options, Progress, Provenance, discover, provenance};
 
 /// An open set: the tree that its merged file would have. Many threads can read it at once.
 ///
@@ -65,7 +65,14 @@ pub fn open(
     // The host may change its working folder between reads.
     let absolute = |part: &PathBuf| std::path::absolute(part).map_err(|cause| Error::unreadable(part, cause));
     let parts: Vec<PathBuf> = found.parts.iter().map(absolute).collect::<Result<_>>()?;
-    let plan = session.plan(&parts, &provenance::file_name(&found.output), Team::default())?;
+    let explain = |error: Error| match &parts[..] {
+        [only] if matches!(Provenance::read(only), Ok(Some(_))) => {
+            Error::usage(format_args!("{} is a merged file, not a part", only.display()))
+                .hint("any HDF5 reader opens it")
+        }
+        _ => error,
+    };
+    let plan = session.plan(&parts, &provenance::file_name(&found.output), Team::default()).map_err(explain)?;
     if let Some(error) = plan.shortfall.clone().filter(|_| !options.allow_missing) {
         return Err(error.hint("--allow-missing reads the hole as the fill value"));
     }

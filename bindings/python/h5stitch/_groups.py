@@ -64,7 +64,7 @@ class Group(Object, Mapping[str, Any]):
             key = key.decode(errors="replace")
         if not isinstance(key, str) or not key:
             raise NotFoundError(f"{key!r} is not the name of an object")
-        return "/" + posixpath.normpath(posixpath.join(self.name, key)).lstrip("/")
+        return "/" + posixpath.normpath(posixpath.join(self.name, key.encode(errors="replace").decode())).lstrip("/")
 
     def __contains__(self, key: object) -> bool:
         return self.get(key, getlink=True) is not None
