@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 from dumps import Dump, names, temporary_files
-from support import COMMAND, INCOMPLETE, INCONSISTENT, OUTPUT, run, snapshot, tool
+from support import COMMAND, INCOMPLETE, INCONSISTENT, OUTPUT, read, run, snapshot, tool, write_blocks
 
 
 @pytest.fixture
@@ -134,6 +134,13 @@ def test_32_file_descriptors(folder, sets, ranks, flags):
     run("merge", folder, "--delete-inputs", *flags, **limited(resource.RLIMIT_NOFILE, 32))
     for dump in dumps:
         dump.assert_replaced_by_output()
+
+
+def test_a_set_larger_than_the_limit_on_memory(folder):
+    field = np.broadcast_to(np.arange(4096.0), (3072, 4096))
+    write_blocks(folder, {"u": field}, (1, 4), chunks=(100, 100), compression="lzf")
+    run("merge", folder, "--delete-inputs", "--compress", "none", **limited(resource.RLIMIT_DATA, 64 << 20))
+    assert np.array_equal(read(folder / "dump.h5", "u"), field)
 
 
 @pytest.mark.parametrize("is_hdf5", [False, True])

@@ -128,7 +128,7 @@ def test_verify_names_the_first_difference_and_its_part(tmp_path):
     assert "/@step is 1" in run("verify", dump.output, *dump.parts, code=MISMATCH).stderr
 
 
-def test_one_cpu_means_one_worker(tmp_path):
+def test_a_job_with_one_cpu_starts_no_scan_helper(tmp_path):
     Dump(tmp_path / "run", ranks=60)
     command = faults.traced(tmp_path / "log", ["clone", "clone3", "fork", "vfork"])
     one = {min(os.sched_getaffinity(0))}

@@ -187,6 +187,13 @@ def test_a_second_job_overtakes_the_first(folder, dump, log, call, when, flags):
     assert names(folder) == [dump.output.name]
 
 
+def test_small_sets_are_merged_side_by_side(folder, log):
+    for step in range(6):
+        Dump(folder, step, 2)
+    run("merge", folder, "--threads", 3, command=faults.traced(log, "fsync", "delay_enter=200ms"))
+    assert len({call.thread for call in faults.calls(log)}) == 3
+
+
 def test_jobs_race_over_a_run(folder):
     dumps = [Dump(folder, step, name="u_{rank}_{step}.h5", output="u_{step}.h5") for step in range(8)]
     with ExitStack() as jobs:
