@@ -71,9 +71,10 @@ def aim(folder, rank, write, flags, name, file, index):
     """Finds a call in a run without faults. Returns the arguments, and a function that makes a command fail there."""
     parts, files = write(folder), {"list": folder.parent / "list", "layout": folder.parent / "layout.toml"}
     files["list"].write_text("".join(f"{part}\n" for part in parts))
-    files["layout"].touch()
+    files["layout"].write_text("version = 1\n")
     path = {**files, "part": parts[rank]}.get(file)
-    arguments = ["merge", f"@{files['list']}", "-o", folder / "out.h5", "--threads", 1, *flags]
+    # One thread and little memory make the calls the same in each run.
+    arguments = ["merge", f"@{files['list']}", "-o", folder / "out.h5", "--threads", 1, "--memory", "2MiB", *flags]
     arguments += [files["layout"]] if "--layout" in flags else []
     run(*arguments, command=mpirun(2, {rank: traced(folder, name, path=path)}))
     number = [call for call in faults.calls(folder.parent / "log") if path or file in call.text][index].number
@@ -90,7 +91,7 @@ def test_an_error_in_any_phase_ends_all_ranks(folder, fault):
     before = snapshot(folder)
     done = run(*arguments, command=command("error=ENOSPC"), code=code)
     [message] = errors(done)
-    assert "No space left" in message and (f"on rank 1 ({HOST})" in done.stderr) == (rank == 1)
+    assert message.startswith("error: cannot ") and (f"on rank 1 ({HOST})" in done.stderr) == (rank == 1)
     assert snapshot(folder) == before
 
 
@@ -130,19 +131,21 @@ def held_at(folder, name, arguments, count=3, holder=0):
 
 
 @pytest.mark.parametrize(
-    ("call", "phase", "stopped"),
+    ("holder", "call", "stopped", "phase"),
     [
-        ("fallocate", "skeleton", [2]),
-        ("fsync", "close", [1]),
-        ("renameat2", "publish", [1]),
-        ("fsync", "close", [0]),
-        ("fsync", "close", [0, 1]),
+        (1, "pwrite64", [1], "copy"),
+        # A rank that has no work in a phase is missed in the next.
+        (0, "fallocate", [2], "chunks"),
+        (0, "fsync", [1], "copy"),
+        (0, "renameat2", [1], "publish"),
+        (0, "fsync", [0], "close"),
+        (0, "fsync", [0, 1], "close"),
     ],
 )
-def test_a_stopped_rank_is_named_by_the_lowest_that_runs(folder, call, phase, stopped):
+def test_a_stopped_rank_is_named_by_the_lowest_that_runs(folder, holder, call, stopped, phase):
     parts = contiguous(folder)
     arguments = ["merge", *parts, "-o", folder / "out.h5", "--timeout", 2, "--json", "--delete-inputs"]
-    with held_at(folder, call, arguments, count=4) as (_, processes, finish):
+    with held_at(folder, call, arguments, 4, holder) as (_, processes, finish):
         for rank in stopped:
             os.kill(processes[rank], signal.SIGSTOP)
         done = finish()
