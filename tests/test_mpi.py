@@ -91,7 +91,7 @@ def test_ranks_with_different_threads_and_memory_cut_the_same_tiles(tmp_path, fl
     assert_same(read(tmp_path / "out.h5", "x"), array)
 
 
-def test_a_chunk_that_is_sent_in_several_pieces_arrives_whole(tmp_path):
+def test_a_large_chunk_passes_untouched_from_rank_to_rank(tmp_path):
     array = noise((2, 9_000_001))
     parts = write_blocks(tmp_path, {"x": array}, (2,), chunks=(1, 9_000_001), fletcher32=True)
     assert merge(parts, tmp_path / "out.h5", command=mpirun(2))["raw_chunks"] == 2

@@ -3,6 +3,7 @@
 //! It borrows nothing from the caller, so the call can return while the pipeline is stuck in the file system.
 
 use std::cell::RefCell;
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender};
@@ -40,7 +41,7 @@ pub struct State {
     /// Set by each step of work, and cleared by the switchboard.
     pub has_worked: AtomicBool,
     /// The kernel's account of the pipeline's thread.
-    pub thread_statistics: OnceLock<PathBuf>,
+    pub thread_statistics: OnceLock<File>,
 
     pub advanced: AtomicU64,
     pub folders: Mutex<Vec<PathBuf>>,
@@ -105,8 +106,8 @@ pub struct Line {
 impl Line {
     /// To be called on the pipeline's thread.
     pub fn new(rank: usize, peers: Arc<[Peer]>, state: Arc<State>, messages: Receiver<Vec<u8>>) -> Self {
-        if let Ok(thread) = std::fs::canonicalize("/proc/thread-self") {
-            state.thread_statistics.get_or_init(|| thread.join("stat"));
+        if let Ok(statistics) = File::open("/proc/thread-self/stat") {
+            state.thread_statistics.get_or_init(|| statistics);
         }
         // Round 0 stands for "none has failed".
         state.round.store(1, Relaxed);

@@ -24,8 +24,8 @@ use crate::workers::lock;
 /// MPI's own waits spin. Ours sleep, the longer the less has happened.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(4);
-/// Some transports move data only while the sender calls MPI.
-const LONGEST_PAUSE_WHILE_SENDING: Duration = Duration::from_micros(500);
+/// Some transports move data only while both ends call MPI.
+const LONGEST_PAUSE_WHILE_BUSY: Duration = Duration::from_micros(200);
 /// A launcher follows its SIGTERM with SIGKILL within a second, so temporary files cannot wait long for a slow rank.
 const PATIENCE_WHEN_CANCELLED: Duration = Duration::from_millis(200);
 /// For each step of giving up: the others to hear of it and the pipeline to stop, then the files to go.
@@ -99,7 +99,7 @@ impl<'a> Switchboard<'a> {
         }
         wait_briefly(|| {
             self.has_ended |= orders.try_iter().any(|order| matches!(order, Order::Ended));
-            self.job.wire.poll().is_err() || self.has_ended && !self.job.wire.is_sending()
+            self.job.wire.poll().is_err() || self.has_ended && !self.job.wire.is_busy()
         });
         let sweeper = self.sweep(self.job.reports());
         wait_briefly(|| sweeper.as_ref().is_none_or(JoinHandle::is_finished));
@@ -108,8 +108,8 @@ impl<'a> Switchboard<'a> {
 
     fn serve(&mut self, orders: &Receiver<Order>, messages: &Sender<Vec<u8>>) -> Result<()> {
         let mut last_event = Instant::now();
-        while !self.has_ended || self.job.wire.is_sending() || self.watch.listens_to().next().is_some() {
-            let longest = if self.job.wire.is_sending() { LONGEST_PAUSE_WHILE_SENDING } else { LONGEST_PAUSE };
+        while !self.has_ended || self.job.wire.is_busy() || self.watch.listens_to().next().is_some() {
+            let longest = if self.job.wire.is_busy() { LONGEST_PAUSE_WHILE_BUSY } else { LONGEST_PAUSE };
             let pause = (last_event.elapsed() / 8).clamp(SHORTEST_PAUSE, longest);
             for order in orders.recv_timeout(pause).into_iter().chain(orders.try_iter()) {
                 self.obey(order)?;
@@ -130,7 +130,7 @@ impl<'a> Switchboard<'a> {
             if self.watch.tick() {
                 self.keep_watch()?;
             }
-            if self.has_ended && !self.leads() && !self.is_in_trouble && !self.job.wire.is_sending() {
+            if self.has_ended && !self.leads() && !self.is_in_trouble && !self.job.wire.is_busy() {
                 self.tell(&Notice::Goodbye)?;
                 self.has_said_goodbye = true;
             }

@@ -3,6 +3,7 @@
 //! A stopped process or a lost node falls silent, which its peers notice. A rank that hangs in the file system
 //! still answers, but notices itself that it does no work.
 
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -76,6 +77,8 @@ impl Watch {
 
 /// The clock ticks that the pipeline's thread has used: `utime` and `stime` of proc_pid_stat(5).
 fn cpu_time(state: &State) -> Option<u64> {
-    let statistics = std::fs::read_to_string(state.thread_statistics.get()?).ok()?;
+    let mut line = [0; 1024];
+    let length = state.thread_statistics.get()?.read_at(&mut line, 0).ok()?;
+    let statistics = String::from_utf8_lossy(&line[..length]);
     statistics.rsplit_once(") ")?.1.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<u64>().ok()).sum()
 }

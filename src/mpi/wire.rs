@@ -16,7 +16,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::{HashMap, HashSet};
 
 /// MPI counts in 32 bits, so a message goes as pieces of this size and then one that is shorter.
-pub const PIECE: usize = 4 << 20;
+/// Joining them costs a copy, which the batches of chunks are spared.
+pub const PIECE: usize = if cfg!(test) { 1 << 20 } else { 256 << 20 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
@@ -106,8 +107,8 @@ impl Wire {
         self.wanted = Some(from);
     }
 
-    pub fn is_sending(&self) -> bool {
-        !self.sending.is_empty()
+    pub fn is_busy(&self) -> bool {
+        !self.sending.is_empty() || !self.receiving.is_empty()
     }
 
     /// Lets MPI make progress, and returns the messages that are now whole.
@@ -134,11 +135,15 @@ impl Wire {
                 held_up.insert(*origin);
                 return true;
             }
-            let mut message = self.partial.remove(origin).unwrap_or_default();
-            message.extend_from_slice(piece);
-            match piece.len() {
-                PIECE => _ = self.partial.insert(*origin, message),
-                _ => arrivals.messages.push((origin.0, origin.1, message)),
+            let (is_last, mut message) = (piece.len() < PIECE, self.partial.remove(origin).unwrap_or_default());
+            if message.is_empty() {
+                message = std::mem::take(piece)
+            } else {
+                message.append(piece)
+            }
+            match is_last {
+                true => arrivals.messages.push((origin.0, origin.1, message)),
+                false => _ = self.partial.insert(*origin, message),
             }
             false
         });
