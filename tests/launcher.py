@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from support import ROOT, tool
 
-# Other launchers ignore these.
-OPEN_MPI = [
+# For Open MPI, and then for MPICH. Each ignores those of the other.
+SETTINGS = [
     "OMPI_ALLOW_RUN_AS_ROOT=1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
     "OMPI_MCA_rmaps_base_oversubscribe=1",
@@ -16,6 +16,7 @@ OPEN_MPI = [
     "OMPI_MCA_pml=ob1",
     "OMPI_MCA_btl=self,vader",
     "OMPI_MCA_oob_tcp_if_include=lo",
+    "UCX_TLS=self,sm",
 ]
 
 
@@ -33,7 +34,7 @@ def mpirun(count, special=None, command=None):
     script = (
         f'case ${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}} in {cases}*) exec {shlex.join(command or mpi_build())} "$@";; esac'
     )
-    return ["env", *OPEN_MPI, tool(os.environ.get("MPIRUN", "mpirun")), "-n", str(count), "sh", "-c", script, "sh"]
+    return ["env", *SETTINGS, tool(os.environ.get("MPIRUN", "mpirun")), "-n", str(count), "sh", "-c", script, "sh"]
 
 
 def in_folder(folder):

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import random_sets
-from launcher import OPEN_MPI, errors, in_folder, mpi_build, mpirun
+from launcher import SETTINGS, errors, in_folder, mpi_build, mpirun
 from support import (
     COMMAND,
     INCOMPLETE,
@@ -180,5 +180,5 @@ def test_a_slurm_batch_script_is_not_a_launcher(tmp_path, build):
 
 def test_a_launcher_of_another_mpi_is_noticed(tmp_path):
     parts = write_blocks(tmp_path, {"x": SMALL}, (2,))
-    command = ["env", *OPEN_MPI, "MV2_COMM_WORLD_RANK=0", "MV2_COMM_WORLD_SIZE=4", *mpi_build()]
+    command = ["env", *SETTINGS, "MV2_COMM_WORLD_RANK=0", "MV2_COMM_WORLD_SIZE=4", *mpi_build()]
     assert "started 4 times, but MPI sees only one rank" in refused(parts, tmp_path / "out.h5", USAGE, command=command)
