@@ -29,7 +29,7 @@ def mpi_build():
 
 
 def mpirun(count, special=None, command=None):
-    """A `command` for `support.run`. `special` gives some ranks a command of their own, which gets the same arguments."""
+    """A `command` for `support.run`. `special` gives some ranks another command, which gets the same arguments."""
     cases = "".join(f'{rank}) exec {shlex.join(own)} "$@";; ' for rank, own in (special or {}).items())
     script = (
         f'case ${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}} in {cases}*) exec {shlex.join(command or mpi_build())} "$@";; esac'

@@ -17,7 +17,7 @@ TOGETHER = ["shared", "aligned_writes", "unaligned_writes", "fcntl_excludes", "f
 def folder(tmp_path):
     (tmp_path / "my work").mkdir()
     yield tmp_path / "my work"
-    assert not [path for path in tmp_path.rglob(".*")]
+    assert not list(tmp_path.rglob(".*"))
 
 
 def examine(folder, *flags, **options):

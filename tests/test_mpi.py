@@ -138,6 +138,11 @@ def test_an_output_that_is_not_the_same_file_on_every_rank_is_refused(tmp_path, 
     assert snapshot(tmp_path) == before
 
 
+def test_inspect_runs_once(tmp_path):
+    write_run(tmp_path, 1)
+    assert run("inspect", tmp_path, command=mpirun(3)).stdout == run("inspect", tmp_path).stdout != ""
+
+
 def test_ranks_with_different_options_are_refused(tmp_path):
     parts = write_blocks(tmp_path, {"x": SMALL, "y": SMALL}, (2,))
     other = ["sh", "-c", 'exec "$0" "$@" --exclude x', *mpi_build()]

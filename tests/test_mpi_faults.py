@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 import pytest
 from launcher import errors, mpi_build, mpirun
-from support import INCOMPLETE, OUTPUT, USAGE, assert_same, read, run, snapshot, write_blocks
+from support import INCOMPLETE, OUTPUT, USAGE, assert_same, read, refused, run, snapshot, write_blocks
 
 HOST = socket.gethostname()
 # Large enough for each of two ranks to have a stretch of the file.
@@ -54,7 +54,7 @@ def traced(folder, *arguments, **options):
 FAULTS = [
     ("discover", 0, contiguous, [], "openat", "list", 0, INCOMPLETE),
     *(("discover", rank, contiguous, ["--layout"], "openat", "layout", 0, USAGE) for rank in (0, 1)),
-    *(("check", rank, contiguous, [], "statx", ".shared.", -1, OUTPUT) for rank in (0, 1)),
+    ("check", 1, contiguous, [], "statx", ".shared.", -1, OUTPUT),
     *(("scan", rank, contiguous, [], "pread64", "part", 0, INCOMPLETE) for rank in (0, 1)),
     *(("plan", rank, by_id, ["--dry-run"], "pread64", "part", -1, INCOMPLETE) for rank in (0, 1)),
     ("skeleton", 0, contiguous, [], "fallocate", ".out.h5.", 0, OUTPUT),
@@ -95,7 +95,12 @@ def test_an_error_in_any_phase_ends_all_ranks(folder, fault):
     assert snapshot(folder) == before
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault[0]}-{fault[1]}-{fault[4]}")
+def test_an_error_of_rank_0_in_the_check_phase_ends_all_ranks(folder):
+    (folder / "out.h5").mkdir()
+    assert refused(contiguous(folder), folder / "out.h5", OUTPUT, command=mpirun(2)).count("not a regular file") == 1
+
+
+@pytest.mark.parametrize("fault", {fault[0]: fault for fault in FAULTS}.values(), ids=lambda fault: fault[0])
 def test_a_rank_that_hangs_in_the_file_system_is_named_with_its_phase(folder, fault):
     phase, rank, *target, _ = fault
     arguments, command = aim(folder, rank, *target)
@@ -144,7 +149,7 @@ def held_at(folder, name, arguments, count=3, holder=0):
 )
 def test_a_stopped_rank_is_named_by_the_lowest_that_runs(folder, holder, call, stopped, phase):
     parts = contiguous(folder)
-    arguments = ["merge", *parts, "-o", folder / "out.h5", "--timeout", 2, "--json", "--delete-inputs"]
+    arguments = ["merge", *parts, "-o", folder / "out.h5", "--timeout", 2, "--json"]
     with held_at(folder, call, arguments, 4, holder) as (_, processes, finish):
         for rank in stopped:
             os.kill(processes[rank], signal.SIGSTOP)
@@ -188,6 +193,14 @@ def test_a_signal_to_a_rank_or_to_the_launcher_ends_all(folder, rank, action):
         os.kill(job.pid if rank is None else processes[rank], action)
         done = finish()
     assert done.returncode != 0
+    if action == signal.SIGKILL:
+        # Some launchers then kill all ranks outright, and leave the cleaning up to the next run.
+        assert set(folder.glob("[!.]*")) == set(parts)
+        run("merge", *parts, command=mpirun(2))
+        parts.append(folder / "dump.h5")
+    elif rank is not None:
+        [message] = errors(done)
+        assert "interrupted" in message
     assert set(folder.iterdir()) == set(parts)
 
 

@@ -1,6 +1,7 @@
 //! Merges with the ranks of an MPI job, without MPI-IO and without locks.
 //!
-//! MPI is neither initialised nor finalised here, and is called only from the thread that calls a [`Job`].
+//! MPI is neither initialised nor finalised here, and is called only from the thread that calls a [`Job`]. Other
+//! threads do the work, so ask for at least `MPI_THREAD_FUNNELED`.
 //!
 //! ```no_run
 //! use h5stitch::mpi::rsmpi::{self, traits::Communicator};

@@ -68,7 +68,9 @@ impl Ranks {
         if let Some(rank) = job.cancelled_by().filter(|&rank| rank > 0 && job.reports() && code != 0) {
             log(format_args!("error: rank {rank} was interrupted; run the command again to finish"));
         }
-        limited(place, job.timeout, "end", || drop((job, universe)));
+        // A command that rank 0 runs alone, such as inspect, may keep the others waiting for any time.
+        let timeout = if job.durations().is_empty() { Duration::MAX } else { job.timeout };
+        limited(place, timeout, "end", || drop((job, universe)));
     }
 }
 
