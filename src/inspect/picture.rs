@@ -39,8 +39,10 @@ pub fn svg(inspections: &[Inspection]) -> String {
     }
     let (body, height) = (picture.body, (picture.top + 24.0 + MARGIN).ceil());
     format!(
-        r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="12">
-<defs><pattern id="hatch" width="8" height="8" patternUnits="userSpaceOnUse"><path d="M-1 1L1-1M0 8L8 0M7 9L9 7" stroke="#e57373"/></pattern></defs>
+        r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}"
+ viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="12">
+<defs><pattern id="hatch" width="8" height="8" patternUnits="userSpaceOnUse">
+<path d="M-1 1L1-1M0 8L8 0M7 9L9 7" stroke="#e57373"/></pattern></defs>
 <rect width="{WIDTH}" height="{height}" fill="white"/>
 {body}</svg>
 "##
@@ -53,7 +55,7 @@ struct Picture {
     top: f64,
 }
 
-/// Where a layer is on the page, or a box is in it.
+/// Where a layer is on the page.
 #[derive(Clone, Copy)]
 struct Frame {
     x: f64,
@@ -170,9 +172,8 @@ impl Picture {
             let ((left, wide), (top, high)) = (span(layer.across), layer.down.map_or((0.0, 1.0), span));
             let (x, y) = (frame.x + left * frame.width, frame.y + top * frame.height);
             let (width, height) = ((wide * frame.width).max(0.01), (high * frame.height).max(0.01));
-            self.body += &format!(
-                "<rect x=\"{x:.2}\" y=\"{y:.2}\" width=\"{width:.2}\" height=\"{height:.2}\" {style}><title>{title}: {cells}</title></rect>\n"
-            );
+            let place = format!(r#"x="{x:.2}" y="{y:.2}" width="{width:.2}" height="{height:.2}""#);
+            self.body += &format!("<rect {place} {style}><title>{title}: {cells}</title></rect>\n");
             if !label.is_empty() && width > LETTER * label.len() as f64 + 2.0 && height > 12.0 {
                 self.text(x + width / 2.0, y + height / 2.0 + 4.0, "text-anchor=\"middle\"", &label);
             }

@@ -240,8 +240,9 @@ macro_rules! assign {
 impl Reading {
     pub fn options(&self, scan_helper: Vec<OsString>) -> Options {
         let mut options = Options::default();
-        assign!(options = self; convention, layout, offset_attr, shape_attr, ghost, index_base, axis_order, axes, concat);
-        assign!(options = self; replicated, per_rank, pattern, include, exclude, expect_parts, allow_missing, threads, memory);
+        assign!(options = self; convention, layout, offset_attr, shape_attr, ghost, index_base, axis_order, axes);
+        assign!(options = self; concat, replicated, per_rank, pattern, include, exclude);
+        assign!(options = self; expect_parts, allow_missing, threads, memory);
         options.scan_helper = scan_helper;
         options
     }
