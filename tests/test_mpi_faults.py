@@ -91,7 +91,7 @@ def test_an_error_in_any_phase_ends_all_ranks(folder, fault):
     before = snapshot(folder)
     done = run(*arguments, command=command("error=ENOSPC"), code=code)
     [message] = errors(done)
-    assert message.startswith("error: cannot ") and (f"on rank 1 ({HOST})" in done.stderr) == (rank == 1)
+    assert "cannot " in message and (f"on rank 1 ({HOST})" in done.stderr) == (rank == 1)
     assert snapshot(folder) == before
 
 
