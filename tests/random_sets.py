@@ -57,7 +57,8 @@ def draw(seed, folder):
     for rank, file in enumerate(files):
         file.attrs.update(rank=rank, nranks=len(files))
     for index, split in enumerate([blocks, *chance.choices([blocks, rows, by_id, replicated], k=3)]):
-        name = f"{chance.choice(['', 'a/', 'a/b/'])}{split.__name__}{index}"
+        # Rows that share a group with others, and are absent from a rank, could pass for a lost column of a table.
+        name = f"table{index}/rows" if split is rows else f"{chance.choice(['', 'a/', 'a/b/'])}{split.__name__}{index}"
         kinds = NUMBERS * 2 + OTHER_FLAT + (VARIABLE if seed % 4 else [])
         writer = Writer(chance, files, name, np.dtype(chance.choice(kinds)), step)
         drawn.expected.update(split(writer, shape, boxes))

@@ -51,8 +51,10 @@ def test_the_output_keeps_the_filters(tmp_path, codec, ranks):
     assert_same(read(output, "x"), WHOLE)
 
 
-def test_h5diff_reads_our_deflate_streams(tmp_path):
-    noisy = np.random.default_rng(0).normal(300, 1, (200, 150))
+@pytest.mark.parametrize("dtype", ["<f8", ">f8", "<f4", ">i8"])
+@pytest.mark.parametrize("mean", [0, 300])
+def test_h5diff_reads_our_deflate_streams_which_are_as_small_as_zlib_s(tmp_path, dtype, mean):
+    noisy = ((np.random.default_rng(0).normal(mean + 1, 1, (200, 150)) - 1) * 2**20).astype(dtype)
     merge(write_blocks(tmp_path, {"x": noisy}, UNEVEN), tmp_path / "out.h5", "--compress", "deflate")
     with h5py.File(tmp_path / "whole.h5", "w") as whole, h5py.File(tmp_path / "out.h5") as merged:
         peer = whole.create_dataset("x", data=noisy, chunks=merged["x"].chunks, compression="gzip", shuffle=True)

@@ -166,3 +166,17 @@ def test_one_differing_attribute_shows_among_identical_headers(tmp_path, libver,
         x.attrs["time"] = time
 
     assert "/x@time" in refused(write_parts(tmp_path, 5, write, libver=libver), tmp_path / "out.h5", INCONSISTENT)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_rank_may_omit_rows_but_not_a_column_of_a_table(tmp_path, axis):
+    def write(file, rank, extra):
+        file.attrs["concat_axis"] = axis
+        file["a"] = np.moveaxis(np.zeros((rank + 1, 3)), 0, axis)
+        if rank != 1:
+            file["b"] = np.moveaxis(np.zeros((rank + 1 + extra, 3)), 0, axis)
+
+    merge(write_parts(tmp_path, 3, lambda file, rank: write(file, rank, 5)), tmp_path / "unrelated.h5")
+    assert read(tmp_path / "unrelated.h5", "b").shape[axis] == 14
+    parts = write_parts(tmp_path, 3, lambda file, rank: write(file, rank, 0))
+    assert "/b is missing from" in refused(parts, tmp_path / "out.h5", INCOMPLETE)

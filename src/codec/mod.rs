@@ -3,6 +3,7 @@
 mod checksum;
 mod deflate;
 mod foreign;
+mod noise;
 mod shuffle;
 
 use crate::model::Filter;

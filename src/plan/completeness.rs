@@ -8,7 +8,7 @@ use super::roster::{RankSource, Roster};
 use super::{Arrangement, Context, Coverage, Origin, Placed, Plan};
 use crate::convention::{Overlap, Recipe};
 use crate::error::{Error, Result};
-use crate::model::{HashMap, path};
+use crate::model::{HashMap, Region, path};
 use crate::report::Missing;
 
 /// The holes of a dataset that the report and the provenance list one by one.
@@ -167,45 +167,56 @@ fn check_duplicates(plan: &Plan, roster: &Roster, grids: &[Grid]) -> Result<()> 
 /// A part that lacks a dataset which it should have, and that dataset.
 fn lacking_dataset(plan: &Plan) -> Option<(usize, &str)> {
     let parts = plan.ranked_parts();
-    // Two datasets of a group that are cut alike wherever both exist are columns of one table.
-    let cut = plan.placed.iter().filter_map(|placed| match &placed.origin {
-        Origin::Pieces { coverage, arrangement: arrangement @ (Arrangement::Rows | Arrangement::Blocks { .. }) }
-            if coverage.overlap != Overlap::Sum =>
-        {
-            Some((path::parent(plan.path(placed)), (plan.path(placed), coverage, *arrangement)))
-        }
+    let columns = plan.placed.iter().filter_map(|placed| match placed.origin {
+        Origin::Pieces {
+            ref coverage,
+            arrangement: arrangement @ (Arrangement::Rows | Arrangement::Blocks { .. }),
+        } if coverage.overlap != Overlap::Sum => Some(Column { path: plan.path(placed), coverage, arrangement }),
         _ => None,
     });
-    let groups = cut.into_group_map().into_iter().sorted_by_key(|group| group.0);
-    groups
-        .flat_map(|(_, members)| {
-            let members = members.into_iter().unique_by(|member| Arc::as_ptr(member.1)).collect_vec();
-            let short = members.iter().filter(|(_, coverage, arrangement)| {
-                let is_proved_whole =
-                    *arrangement == Arrangement::Blocks { shape_is_stated: true } && coverage.holes.is_empty();
-                !is_proved_whole
-                    && coverage.pieces.len() < parts.len()
-                    && coverage.pieces.len() >= 2.min(parts.len() - 1).max(1)
-            });
-            short.cartesian_product(&members).find_map(|(&(path, mine, arrangement), &(_, theirs, other))| {
-                let is_rows = arrangement == Arrangement::Rows;
-                if theirs.pieces.len() <= mine.pieces.len() || is_rows != (other == Arrangement::Rows) {
-                    return None;
-                }
-                let alike = mine.pieces.iter().all(|piece| {
-                    theirs.piece_of(piece.part).is_some_and(|twin| match is_rows {
-                        true => piece.region.length(0) == twin.region.length(0),
-                        false => (0..piece.region.axes().min(twin.region.axes())).all(|axis| {
-                            piece.region.with_axis(axis, twin.region.start[axis], twin.region.end[axis]) == piece.region
-                        }),
-                    })
-                });
-                let lacking = theirs
-                    .pieces
-                    .iter()
-                    .find(|twin| alike && parts.get(twin.part).is_some_and(|part| part.dataset(path).is_none()));
-                lacking.map(|twin| (twin.part, path))
-            })
+    let groups = columns.into_group_map_by(|column| path::parent(column.path));
+    groups.into_iter().sorted_by_key(|group| group.0).find_map(|(_, columns)| {
+        let columns = columns.into_iter().unique_by(|column| Arc::as_ptr(column.coverage)).collect_vec();
+        let short = columns.iter().filter(|column| column.may_be_short(parts.len()));
+        short.cartesian_product(&columns).filter(|(short, full)| short.is_cut_like(full)).find_map(|(short, full)| {
+            let lacks = |&part: &usize| parts.get(part).is_some_and(|part| part.dataset(short.path).is_none());
+            Some((full.coverage.pieces.iter().map(|piece| piece.part).find(lacks)?, short.path))
         })
-        .next()
+    })
+}
+
+/// Two datasets of a group that are cut alike wherever both exist are taken for columns of one table.
+struct Column<'a> {
+    path: &'a str,
+    coverage: &'a Arc<Coverage>,
+    arrangement: Arrangement,
+}
+
+impl Column<'_> {
+    /// One piece alone is too little evidence, unless the set has only two parts.
+    fn may_be_short(&self, parts: usize) -> bool {
+        let is_proved_whole =
+            self.arrangement == Arrangement::Blocks { shape_is_stated: true } && self.coverage.holes.is_empty();
+        !is_proved_whole && ((parts - 1).clamp(1, 2)..parts).contains(&self.coverage.pieces.len())
+    }
+
+    /// Whether the other has more pieces, and a twin of each of ours.
+    fn is_cut_like(&self, other: &Self) -> bool {
+        let (mine, theirs, is_rows) = (self.coverage, other.coverage, self.arrangement == Arrangement::Rows);
+        let are_twins = |a: &Region, b: &Region| {
+            (0..a.axes().min(b.axes())).all(|axis| match is_rows {
+                true => {
+                    a.length(axis) == b.length(axis)
+                        || a.length(axis) == mine.shape[axis] && b.length(axis) == theirs.shape[axis]
+                }
+                false => (a.start[axis], a.end[axis]) == (b.start[axis], b.end[axis]),
+            })
+        };
+        theirs.pieces.len() > mine.pieces.len()
+            && is_rows == (other.arrangement == Arrangement::Rows)
+            && mine
+                .pieces
+                .iter()
+                .all(|piece| theirs.piece_of(piece.part).is_some_and(|twin| are_twins(&piece.region, &twin.region)))
+    }
 }

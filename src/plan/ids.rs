@@ -78,7 +78,7 @@ impl IdIndex {
         }
         let reach = |block: &[u64]| {
             let rows = block.iter().filter(|&place| place & GHOST == 0).map(|place| place & !REPEAT);
-            rows.fold(GHOST..0, |reach, row| reach.start.min(row)..reach.end.max(row + 1))
+            rows.map(|row| row..row + 1).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
         };
         let blocks = places.chunks(BLOCK).map(reach).collect();
         Ok(Self { path: path.to_owned(), parts, places, blocks, rows, orphan })

@@ -1,0 +1,114 @@
+"""What is timed: the inputs, the commands, and which of them race."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from inputs import blocks, by_id, fms, strings, sums
+
+ROOT = Path(__file__).resolve().parent.parent
+deflated = partial(blocks, fields=2, compression="gzip", shuffle=True, chunks=(16, 64, 64))
+
+INPUTS: dict[str, Callable[[Path], object]] = {
+    "bricks": partial(blocks, shape=(384,) * 3, ranks=(4, 4, 4), fields=3),
+    "ghosts": partial(blocks, shape=(250,) * 3, ranks=(3, 5, 4), fields=2, ghost=2, components=3),
+    "rows": partial(blocks, shape=(16_000_000,), ranks=(64,), components=8),
+    "many-ranks": partial(blocks, shape=(128,) * 3, ranks=(16,) * 3, fields=10),
+    "fms-plain": partial(fms, shape=(4, 25, 540, 720), ranks=(6, 8), fields=4, deflate=False),
+    "fms-aligned": partial(fms, shape=(2, 25, 540, 720), ranks=(6, 8), fields=4, deflate=True),
+    "fms-uneven": partial(fms, shape=(2, 25, 545, 725), ranks=(6, 8), fields=4, deflate=True),
+    "deflate-aligned": partial(deflated, shape=(256, 256, 384), ranks=(2, 4, 3)),
+    "deflate-uneven": partial(deflated, shape=(250, 270, 370), ranks=(3, 4, 3)),
+    "thin": partial(blocks, shape=(700, 700, 96), ranks=(1, 1, 96)),
+    "1-d": partial(blocks, shape=(50_000_000,), ranks=(37,)),
+    "2-d": partial(blocks, shape=(7000, 7000), ranks=(9, 11)),
+    "4-d": partial(blocks, shape=(84,) * 4, ranks=(3, 3, 3, 3)),
+    "5-d": partial(blocks, shape=(35,) * 5, ranks=(2, 2, 2, 2, 3)),
+    "plane": partial(blocks, shape=(1, 8000, 8000), ranks=(1, 6, 6)),
+    "5000-datasets": partial(blocks, shape=(16, 16), ranks=(2, 4), fields=5000),
+    "1000-sets": partial(blocks, shape=(32,) * 3, ranks=(2, 2, 1), fields=3, sets=1000),
+    "by-id": partial(by_id, cells=6_000_000, ranks=48, fields=2),
+    "strings": partial(strings, rows=1_000_000, ranks=16),
+    "sums": partial(sums, shape=(2000, 2000), ranks=24),
+    "512-parts": partial(blocks, shape=(192,) * 3, ranks=(8,) * 3, fields=4),
+    "10000-parts": partial(blocks, shape=(80, 200, 320), ranks=(10, 25, 40)),
+    "100000-parts": partial(blocks, shape=(400, 400, 320), ranks=(50, 50, 40)),
+    "bricks-tenth": partial(blocks, shape=(178,) * 3, ranks=(4, 4, 4), fields=3),
+    "bricks-tenfold": partial(blocks, shape=(828,) * 3, ranks=(4, 4, 4), fields=3),
+    "sample": partial(shutil.copytree, ROOT / "testdata/cholla", dirs_exist_ok=True),
+}
+
+MERGE = '"$H5STITCH" merge -q --no-sync * -o "$OUT"'
+MPIRUN = "mpirun --oversubscribe --bind-to none --mca btl self,vader"
+MPI_MERGE = '"$H5STITCH_MPI" merge -q --json --no-sync --threads 1 * -o "$OUT"'
+# Each runs in the folder of the parts. One that prints its own "seconds" is timed by them, without its start-up.
+COMMANDS = {
+    "h5stitch": MERGE,
+    "h5stitch with sync": '"$H5STITCH" merge -q * -o "$OUT"',
+    "h5stitch in 64 MiB": f"{MERGE} --memory 64MiB",
+    "h5stitch in 256 files": 'ulimit -n 256; "$H5STITCH" merge -q --no-sync . -o "$OUT"',
+    "h5stitch on sums": f'{MERGE} --layout "$BENCH/sums.toml"',
+    "h5stitch on a folder": '"$H5STITCH" merge -q --no-sync . --output-dir "$OUT"',
+    "h5stitch --delete-inputs": '"$H5STITCH" merge -q --delete-inputs * -o "$OUT"',
+    "h5stitch verify": '"$H5STITCH" verify -q "$MERGED" *',
+    "h5stitch inspect": '"$H5STITCH" inspect *',
+    "Python": 'python "$BENCH/interfaces.py" merge "$OUT"',
+    "C": '"$H5STITCH_C" "$OUT" *',
+    "1 rank": f"{MPIRUN} -n 1 {MPI_MERGE}",
+    "2 ranks": f"{MPIRUN} -n 2 {MPI_MERGE}",
+    **{f"open, axis {axis}": f'python "$BENCH/interfaces.py" open {axis}' for axis in range(3)},
+    **{f"virtual dataset, axis {axis}": f'python "$BENCH/interfaces.py" virtual {axis} "$OUT"' for axis in range(3)},
+    "cat": 'cat * > "$OUT"',
+    "cat by xargs": 'ls | xargs cat > "$OUT"',
+    "cat and sync": 'cat * > "$OUT" && sync "$OUT"',
+    "cat, sync and rm": 'cat * > "$OUT" && sync "$OUT" && rm *',
+    "h5diff": 'h5diff "$MERGED" "$MERGED.copy"',
+    "h5ls": "h5ls -r *",
+    "h5py loop": 'python "$BENCH/h5py_merge.py" loop "$OUT" *',
+    "h5py in memory": 'python "$BENCH/h5py_merge.py" memory "$OUT" *',
+    "h5py on each set": 'python "$BENCH/h5py_merge.py" sets "$OUT" *',
+    "mppnccombine": 'mppnccombine -n4 "$OUT" *',
+    "mppnccombine -d 4": 'mppnccombine -n4 -d 4 -s "$OUT" *',
+    "mppnccombine-fast": f'{MPIRUN} -n 2 mppnccombine-fast -q -o "$OUT" *',
+}
+
+
+@dataclass(frozen=True)
+class Race:
+    inputs: str
+    ours: str = "h5stitch"
+    peers: tuple[str, ...] = ("h5py in memory", "h5py loop")
+    copy: str | None = "cat"
+    storage: str = "warm"
+    """warm or cold for the page cache, slow for 1 ms a call, or copied for parts that the commands may delete."""
+
+
+IN_MEMORY = ("h5py in memory",)
+FMS_DEFLATE = ("mppnccombine-fast", "mppnccombine -d 4")
+RACES = {
+    **{name: Race(name) for name in ["bricks", "ghosts", "rows"]},
+    "many-ranks": Race("many-ranks", peers=IN_MEMORY),
+    "fms-plain": Race("fms-plain", peers=("mppnccombine-fast", "mppnccombine")),
+    **{name: Race(name, peers=FMS_DEFLATE) for name in ["fms-aligned", "fms-uneven"]},
+    "durable": Race("bricks", "h5stitch with sync", ("cat and sync",), None),
+    **{name: Race(name, peers=IN_MEMORY) for name in ["deflate-aligned", "deflate-uneven", "thin"]},
+    **{name: Race(name) for name in ["1-d", "2-d", "4-d", "5-d"]},
+    "plane": Race("plane", "h5stitch in 64 MiB"),
+    **{name: Race(name, peers=IN_MEMORY) for name in ["5000-datasets", "by-id", "strings"]},
+    "sums": Race("sums", "h5stitch on sums", IN_MEMORY),
+    "1000-sets": Race("1000-sets", "h5stitch on a folder", ("h5py on each set",)),
+    "cold": Race("bricks", peers=IN_MEMORY, storage="cold"),
+    "latency": Race("512-parts", peers=IN_MEMORY, copy=None, storage="slow"),
+    "verify": Race("bricks", "h5stitch verify", ("h5diff",), None),
+    "inspect": Race("many-ranks", "h5stitch inspect", ("h5ls",), None),
+    "delete": Race("bricks", "h5stitch --delete-inputs", (), "cat, sync and rm", "copied"),
+    "sample": Race("sample", "h5stitch with sync", (), "cat and sync"),
+    **{name: Race(name, "h5stitch in 256 files", (), "cat by xargs") for name in ["10000-parts", "100000-parts"]},
+    **{name: Race(name, peers=()) for name in ["bricks-tenth", "bricks-tenfold"]},
+    "python": Race("bricks", "Python", ("h5stitch",), None),
+    "c": Race("bricks", "C", ("h5stitch",), None),
+    "mpi": Race("fms-uneven", "2 ranks", ("1 rank",), None),
+    **{f"open-{n}": Race("bricks", f"open, axis {n}", (f"virtual dataset, axis {n}",), None) for n in range(3)},
+}

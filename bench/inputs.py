@@ -1,0 +1,103 @@
+"""Writes the benchmark's parts: smooth fields plus noise, which compress as simulation output does."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import netCDF4
+import numpy as np
+
+Span = tuple[int, int]
+Shape = tuple[int, ...]
+PRIMES = (73856093, 19349663, 83492791, 49979687, 67867967)
+
+
+def boxes(shape: Shape, ranks: Shape) -> list[tuple[Span, ...]]:
+    edges = (np.linspace(0, length, count + 1).astype(int).tolist() for length, count in zip(shape, ranks))
+    return list(itertools.product(*map(itertools.pairwise, edges)))
+
+
+def field(box: tuple[Span, ...], phase: int = 0) -> np.ndarray:
+    """A function of the global position alone, so that ghosts agree with their owners."""
+    axes = np.ogrid[tuple(slice(*span) for span in box)]
+    smooth = sum(np.sin(axis * 0.02 * (k + 1) + phase) for k, axis in enumerate(axes))
+    key = sum((axis + 8) * prime for axis, prime in zip(axes, PRIMES))
+    return np.asarray(smooth + 1e-4 * (key * key % 1000003 / 500001.5 - 1))
+
+
+@contextmanager
+def part(folder: Path, rank: int, count: int, name: str = "dump.h5") -> Iterator[h5py.File]:
+    with h5py.File(folder / f"{name}.{rank}", "w") as file:
+        file.attrs.update(rank=rank, nranks=count)
+        yield file
+
+
+def blocks(
+    folder: Path,
+    shape: Shape,
+    ranks: Shape,
+    fields: int = 1,
+    ghost: int = 0,
+    components: int = 0,
+    sets: int = 1,
+    **storage: Any,
+) -> None:
+    pieces = boxes(shape, ranks)
+    for rank, box in enumerate(pieces):
+        values = field(tuple((start - ghost, stop + ghost) for start, stop in box))
+        values = values[..., None] + np.arange(components) if components else values
+        for step in range(sets):
+            with part(folder, rank, len(pieces), f"dump{step}.h5") as file:
+                file.attrs.update(global_shape=shape, global_offset=[start for start, _ in box])
+                file.attrs.update({"ghost": ghost} if ghost else {})
+                for index in range(fields):
+                    file.create_dataset(f"field{index}", data=values + index, **storage)
+
+
+def fms(folder: Path, shape: tuple[int, int, int, int], ranks: Shape, fields: int, deflate: bool) -> None:
+    """netCDF-4 tiles of float32 (time, z, y, x) variables, as MOM writes them."""
+    records, levels, ny, nx = shape
+    tiles = boxes((ny, nx), ranks)
+    for rank, (y, x) in enumerate(tiles):
+        with netCDF4.Dataset(folder / f"ocean.nc.{rank:04d}", "w", format="NETCDF4_CLASSIC") as tile:
+            tile.NumFilesInSet = np.int32(len(tiles))
+            axes = {"xt": (x, nx), "yt": (y, ny), "z": ((0, levels), 0), "time": ((0, records), 0)}
+            for name, ((start, stop), total) in axes.items():
+                tile.createDimension(name, None if name == "time" else stop - start)
+                axis = tile.createVariable(name, "f8", (name,))
+                axis[:] = np.arange(start, stop)
+                if total:
+                    axis.domain_decomposition = np.array([1, total, start + 1, stop], "i4")
+            storage: dict[str, Any] = {"zlib": deflate, "chunksizes": (1, 5, y[1] - y[0], x[1] - x[0])}
+            for index in range(fields):
+                variable = tile.createVariable(f"field{index}", "f4", list(axes)[::-1], fill_value=-1e20, **storage)
+                variable[:] = field(((0, records), (0, levels), y, x), index)
+
+
+def by_id(folder: Path, cells: int, ranks: int, fields: int) -> None:
+    """An unstructured mesh whose ids are scattered over the ranks, with one cell in twenty on two of them."""
+    ids = np.random.default_rng(0).permutation(cells)
+    for rank, ((start, stop),) in enumerate(boxes((cells,), (ranks,))):
+        held = ids[start : stop + (stop - start) // 20]
+        with part(folder, rank, ranks) as file:
+            file["ids"] = held
+            for index in range(fields):
+                values = np.sin(held[:, None] + np.arange(3) + index)
+                file.create_dataset(f"field{index}", data=values).attrs["global_ids"] = "ids"
+
+
+def strings(folder: Path, rows: int, ranks: int) -> None:
+    for rank in range(ranks):
+        with part(folder, rank, ranks) as file:
+            lines = [f"event {row} on rank {rank} {'x' * (row % 60)}" for row in range(rows // ranks)]
+            file.create_dataset("field0", data=lines, dtype=h5py.string_dtype()).attrs["concat_axis"] = 0
+
+
+def sums(folder: Path, shape: Shape, ranks: int) -> None:
+    values = field(tuple((0, length) for length in shape))
+    for rank in range(ranks):
+        with part(folder, rank, ranks) as file:
+            file["field0"] = values + rank

@@ -1,0 +1,135 @@
+"""Times h5stitch beside its peers, in turn, and prints a table of medians.
+
+Each merged file is compared with the fastest peer's, so a fast wrong answer fails. A peer that is not on PATH is
+left out.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+from cases import COMMANDS, INPUTS, RACES, ROOT, Race
+from chart import draw
+
+BUILT = ROOT / "target/release"
+PROGRAMS = {
+    "BENCH": ROOT / "bench",
+    "H5STITCH": BUILT / "h5stitch",
+    "H5STITCH_MPI": BUILT / "h5stitch-mpi",
+    "H5STITCH_C": BUILT / "bench-merge",
+}
+AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
+
+@dataclass
+class Track:
+    """Runs commands on one race's parts."""
+
+    race: Race
+    parts: Path
+    scratch: Path
+
+    def output(self, command: str) -> Path:
+        return self.scratch / re.sub(r"\W", "_", command)
+
+    def seconds(self, command: str, wrapper: tuple[str, ...] = ()) -> float:
+        output, folder = self.output(command), self.parts
+        shutil.rmtree(output) if output.is_dir() else output.unlink(missing_ok=True)
+        if self.race.storage == "copied":
+            folder = shutil.copytree(self.parts, self.scratch / "parts", dirs_exist_ok=True)
+        os.sync()
+        for part in self.parts.iterdir() if self.race.storage == "cold" else []:
+            with open(part) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        paths = PROGRAMS | {"OUT": output, "MERGED": self.output("h5stitch")}
+        if self.race.storage == "slow":
+            paths |= {"LD_PRELOAD": BUILT / "latency.so", "SLOW_FOLDER": self.parts.parent}
+        environment = {name: str(path) for name, path in paths.items()} | os.environ | AS_ROOT
+        line = [*wrapper, "sh", "-c", COMMANDS[command]]
+        start = time.perf_counter()
+        printed = subprocess.run(line, check=True, cwd=folder, env=environment, stdout=subprocess.PIPE).stdout
+        elapsed = time.perf_counter() - start
+        own = re.search(rb'"seconds": ?([\d.e-]+)', printed)
+        return float(own[1]) if own else elapsed
+
+    def peak_mib(self, command: str) -> int:
+        self.seconds(command, ("time", "--format=%M", f"--output={self.scratch / 'peak'}"))
+        return int((self.scratch / "peak").read_text()) >> 10
+
+
+def same_fields(reference: Path, merged: Path) -> bool:
+    if reference.is_dir():
+        return all(same_fields(file, merged / file.name) for file in reference.iterdir())
+    with h5py.File(reference) as wanted, h5py.File(merged) as held:
+        return all(np.array_equal(wanted[name], held[name]) for name in wanted if name.startswith("field"))
+
+
+def parts_of(race: Race, cache: Path) -> Path:
+    if not (cache / race.inputs).exists():
+        unfinished = Path(tempfile.mkdtemp(dir=cache))
+        INPUTS[race.inputs](unfinished)
+        unfinished.rename(cache / race.inputs)
+    return cache / race.inputs
+
+
+def measure(name: str, track: Track, runs: int) -> float | None:
+    """Prints a row, and returns how many times faster than the fastest peer h5stitch is."""
+    race = track.race
+    peers = [peer for peer in race.peers if not peer.startswith("mpp") or shutil.which(peer.split()[0])]
+    if "$MERGED" in COMMANDS[race.ours]:
+        track.seconds("h5stitch")
+        shutil.copy(track.output("h5stitch"), f"{track.output('h5stitch')}.copy")
+    # This run also warms the cache.
+    peak = track.peak_mib(race.ours)
+    commands = [race.ours, *peers, *filter(None, [race.copy])]
+    rounds = [[track.seconds(command) for command in commands] for _ in range(runs)]
+    median = dict(zip(commands, map(statistics.median, zip(*rounds))))
+    ours, best = median[race.ours], min(peers, key=median.__getitem__, default="")
+    size = ""
+    if best and track.output(race.ours).exists() and not best.startswith("cat"):
+        if not same_fields(track.output(best), track.output(race.ours)):
+            sys.exit(f"{name}: the output differs from that of {best}")
+        if track.output(best).is_file():
+            size = f"{track.output(race.ours).stat().st_size / track.output(best).stat().st_size:.2f}"
+    against = [best, f"{median[best]:.3g}", f"**{median[best] / ours:.2f}x**"] if best else ["", "", ""]
+    copy = f"{ours / median[race.copy]:.2f}" if race.copy else ""
+    print("|", " | ".join([name, f"{ours:.3g}", *against, copy, size, str(peak)]), "|", flush=True)
+    return median[best] / ours if best else None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="RACE", help=f"any of {', '.join(RACES)}; by default all")
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--cache", type=Path, default=ROOT / "target/bench", help="keeps the inputs, 25 GB in all")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg")
+    arguments = parser.parse_intermixed_args()
+    if unknown := set(arguments.names) - set(RACES):
+        parser.error(f"there is no race {', '.join(unknown)}")
+    cache = arguments.cache.resolve()
+    cache.mkdir(parents=True, exist_ok=True)
+    print("| Race | Seconds | Fastest peer | Its seconds | Speed-up | Time / `cat` | Size / peer | Peak MiB |")
+    print("|---|--:|---|--:|--:|--:|--:|--:|")
+    speedups = {}
+    for name in arguments.names or RACES:
+        race = RACES[name]
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            speedup = measure(name, Track(race, parts_of(race, cache), Path(scratch)), arguments.runs)
+        if speedup and race.peers[0].startswith(("h5py", "mpp")):
+            speedups[name] = speedup
+    if arguments.chart:
+        draw(speedups, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()
