@@ -138,6 +138,20 @@ def test_an_output_that_is_not_the_same_file_on_every_rank_is_refused(tmp_path, 
     assert snapshot(tmp_path) == before
 
 
+def test_refusals_dry_runs_and_reruns_go_as_in_one_process(tmp_path):
+    def history(folder, command):
+        dumps = write_run(folder, 3)
+        dumps[1][2].unlink()
+        with h5py.File(dumps[2][3], "r+") as part:
+            part.attrs["global_shape"] = [9, 6]
+        for flags in [["--dry-run"], [], ["--allow-missing"], ["--compress", "deflate"], ["--delete-inputs"], []]:
+            document = json.loads(run("merge", ".", "--json", *flags, command=command, cwd=folder, code=None).stdout)
+            sets = [{**outcome, "seconds": 0} for outcome in document["sets"]]
+            yield document["exit_code"], sets, sorted(path.name for path in folder.iterdir())
+
+    assert list(history(tmp_path / "shared", mpirun(3))) == list(history(tmp_path / "serial", COMMAND))
+
+
 def test_inspect_runs_once(tmp_path):
     write_run(tmp_path, 1)
     assert run("inspect", tmp_path, command=mpirun(3)).stdout == run("inspect", tmp_path).stdout != ""
