@@ -67,6 +67,7 @@ pub struct Job {
     peers: Arc<[Peer]>,
     reporter: usize,
     cancelled_by: Option<usize>,
+    tell_of_cancellation: Box<dyn Fn(usize)>,
     durations: Vec<RankDurations>,
 }
 
@@ -93,7 +94,16 @@ impl Job {
         // SAFETY: as the caller promises.
         let wire = unsafe { Wire::new(communicator)? };
         let (rank, peers) = (wire.rank(), Peer::greet_all(&wire)?.into());
-        Ok(Self { timeout: DEFAULT_TIMEOUT, wire, rank, peers, reporter: 0, cancelled_by: None, durations: Vec::new() })
+        Ok(Self {
+            timeout: DEFAULT_TIMEOUT,
+            wire,
+            rank,
+            peers,
+            reporter: 0,
+            cancelled_by: None,
+            tell_of_cancellation: Box::new(drop),
+            durations: Vec::new(),
+        })
     }
 
     /// As [`crate::merge`], with the ranks sharing the scan, the tiles and the verification.
@@ -168,9 +178,10 @@ impl Job {
         self.rank == self.reporter
     }
 
-    /// The rank that cancelled the last call, if any did: this one, or else the first that it heard of.
-    pub fn cancelled_by(&self) -> Option<usize> {
-        self.cancelled_by
+    /// `tell` is given the rank, if another has cancelled a call. That happens at once, while the call itself returns
+    /// only when the slowest rank has stopped.
+    pub fn when_cancelled_elsewhere(&mut self, tell: impl Fn(usize) + 'static) {
+        self.tell_of_cancellation = Box::new(tell);
     }
 
     /// Where each rank's time went in the last call. Empty for a job of one rank, and for a broken one.

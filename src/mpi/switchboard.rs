@@ -86,7 +86,11 @@ impl<'a> Switchboard<'a> {
 
     /// Serves the pipeline until all ranks are done. An error means that the team is broken.
     pub fn run(mut self, orders: &Receiver<Order>, messages: Sender<Vec<u8>>) -> Result<()> {
-        let Err(error) = self.serve(orders, &messages) else { return Ok(()) };
+        let served = self.serve(orders, &messages);
+        if self.cancelled_at.is_some() {
+            self.tell_of_cancellation();
+        }
+        let Err(error) = served else { return Ok(()) };
         self.job.wire.is_broken = true;
         self.job.reporter = self.announcer.unwrap_or(self.job.rank);
         self.state.is_cancelled.store(true, Relaxed);
@@ -204,6 +208,13 @@ impl<'a> Switchboard<'a> {
         self.tell(&Notice::Cancel { by })
     }
 
+    /// Not at the first notice: a signal to the whole job reaches this rank too, a moment later.
+    fn tell_of_cancellation(&self) {
+        if let Some(by) = self.job.cancelled_by.filter(|&by| by != self.job.rank) {
+            (self.job.tell_of_cancellation)(by);
+        }
+    }
+
     /// Rank 0 also hears of the sets that other ranks merge by themselves.
     fn report(&mut self, mut outcome: Box<Outcome>) -> Result<()> {
         self.relay_progress()?;
@@ -242,6 +253,7 @@ impl<'a> Switchboard<'a> {
         if self.cancelled_at.take_if(|at| at.elapsed() > PATIENCE_WHEN_CANCELLED).is_some() {
             // The signal may be the launcher's answer to the death of a rank, which could be rank 0.
             self.sweep(self.job.rank < 2);
+            self.tell_of_cancellation();
         }
         if is_cancelled { self.cancel(self.job.rank) } else { Ok(()) }
     }

@@ -18,6 +18,9 @@ const SHORTEST_START: Duration = Duration::from_secs(30);
 /// How long the ranks of a broken job leave it to the one that reports to abort them.
 const TIME_TO_REPORT: Duration = Duration::from_secs(10);
 
+/// An abort makes MPICH's launcher drop the output that it has not passed on yet.
+const TIME_TO_FORWARD: Duration = Duration::from_millis(500);
+
 pub struct Ranks {
     job: RefCell<Job>,
     universe: Universe,
@@ -43,6 +46,10 @@ impl Ranks {
             return Err(place.refuse("MPI sees only one rank", cure));
         }
         job.timeout = timeout;
+        if job.reports() {
+            // That rank may exit before the call ends, and the launcher then kills this one.
+            job.when_cancelled_elsewhere(|rank| log(format_args!("error: rank {rank} was interrupted, so all stop")));
+        }
         voice.lines().is_silent = !job.reports();
         Ok(Some(Self { job: job.into(), universe, place, voice: voice.clone() }))
     }
@@ -60,13 +67,8 @@ impl Ranks {
         let Self { job, universe, place, .. } = self;
         let job = job.into_inner();
         if job.is_broken() {
-            if !job.reports() {
-                std::thread::sleep(TIME_TO_REPORT);
-            }
+            std::thread::sleep(if job.reports() { TIME_TO_FORWARD } else { TIME_TO_REPORT });
             universe.world().abort(code.max(1).into());
-        }
-        if let Some(rank) = job.cancelled_by().filter(|&rank| rank > 0 && job.reports() && code != 0) {
-            log(format_args!("error: rank {rank} was interrupted; run the command again to finish"));
         }
         // A command that rank 0 runs alone, such as inspect, may keep the others waiting for any time.
         let timeout = if job.durations().is_empty() { Duration::MAX } else { job.timeout };
