@@ -27,6 +27,7 @@ fn on_ranks(count: usize, test: impl FnOnce(&rsmpi::topology::SimpleCommunicator
     command.args(["--exact", std::thread::current().name().unwrap(), "--include-ignored", "--nocapture"]);
     command.envs([IS_RANK, "OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"].map(|name| (name, "1")));
     command.envs([("OMPI_MCA_rmaps_base_oversubscribe", "1"), ("OMPI_MCA_btl", "self,vader"), ("OMPI_MCA_pml", "ob1")]);
+    command.envs([("OMPI_MCA_oob_tcp_if_include", "lo"), ("UCX_TLS", "self,sm")]);
     let ran = command.env("MPIEXEC_TIMEOUT", "600").output().unwrap();
     let (out, err) = (String::from_utf8_lossy(&ran.stdout), String::from_utf8_lossy(&ran.stderr));
     assert!(ran.status.success() && out.matches("passed on this rank").count() == count, "{out}\n{err}");
