@@ -55,7 +55,7 @@ impl Verifier<'_> {
                 .dataset(path)
                 .filter(fits)
                 .ok_or_else(|| self.differs(format_args!("{path} is missing, or of another type or shape")))?;
-            let tiling = Tiling::new(plan, placed, actual);
+            let tiling = Tiling::by_parts(plan, placed, actual);
             let share = team.share(tiling.count(), turn);
             jobs.add(placed, tiling, share);
         }

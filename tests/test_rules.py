@@ -9,6 +9,7 @@ import pytest
 from support import (
     INCOMPLETE,
     INCONSISTENT,
+    MISMATCH,
     OUTPUT,
     assert_same,
     merge,
@@ -180,3 +181,15 @@ def test_a_rank_may_omit_rows_but_not_a_column_of_a_table(tmp_path, axis):
     assert read(tmp_path / "unrelated.h5", "b").shape[axis] == 14
     parts = write_parts(tmp_path, 3, lambda file, rank: write(file, rank, 0))
     assert "/b is missing from" in refused(parts, tmp_path / "out.h5", INCOMPLETE)
+
+
+@pytest.mark.parametrize("storage", [{}, {"chunks": (2, 3, 100), "compression": "gzip"}])
+def test_verification_of_many_parts_misses_no_cell(tmp_path, storage):
+    whole = np.zeros((11, 23, 1700))
+    parts, output = write_blocks(tmp_path, {"x": whole, "y": whole}, [3, 5, 5], **storage), tmp_path / "out.h5"
+    merge(parts, output)
+    for cell in [(10, 22, 1699), *np.random.default_rng(0).integers(0, whole.shape, (6, 3)).tolist()]:
+        changed = whole.copy()
+        changed[tuple(cell)] = 1
+        edit(output, lambda file, changed=changed: file["y"].write_direct(changed))
+        assert f"/y{list(cell)} is 1.0" in run("verify", output, *parts, code=MISMATCH).stderr

@@ -1,6 +1,7 @@
 //! Writes a planned set into a file: the skeleton, then what libhdf5 has to place, then the contiguous data.
 
 mod chunks;
+mod jobs;
 mod spans;
 mod tiles;
 
@@ -8,7 +9,8 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-pub use tiles::{Jobs, Tiling};
+pub use jobs::Jobs;
+pub use tiles::Tiling;
 
 use crate::error::{Error, Result};
 use crate::gather::Gather;

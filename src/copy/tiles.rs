@@ -1,99 +1,87 @@
 //! Cuts the output's datasets into disjoint tiles, one job each.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use itertools::izip;
 use smallvec::smallvec;
 
 use crate::model::{Dataset, Dims, Region};
-use crate::plan::{Coverage, Origin, Placed, Plan};
-use crate::workers::Workers;
+use crate::plan::{Origin, Placed, Plan};
 
 /// Small enough to be written while it is still in the processor's cache.
-const GOOD_TILE: u64 = 1 << 20;
+pub const GOOD_TILE: u64 = 1 << 20;
 const SMALLEST_TILE: u64 = 64 << 10;
 /// A worker may hold a tile, a piece's share of it, and a copy to compare or compress.
-const BUFFERS_A_WORKER: u64 = 3;
+pub const BUFFERS_A_WORKER: u64 = 3;
 
 /// The tiles of one dataset, numbered in the order in which to take them.
 #[derive(PartialEq)]
 pub struct Tiling {
     whole: Region,
     tile: Dims,
-    /// In tiles. A panel is finished before the next is begun, so that the chunks which its tiles share stay cached.
+    /// In tiles. A panel is finished before the next is begun, so that what its tiles share stays at hand.
     panel: Dims,
     /// The memory that a tile takes, or a chunk that it is read from if that is more.
-    bytes: u64,
+    pub bytes: u64,
     /// Whether decoded chunks may be kept from one tile to the next.
-    shares_chunks: bool,
+    pub shares_chunks: bool,
 }
 
 impl Tiling {
     /// `output` gives the chunks, which tiles never cut. Without chunks, each tile is one stretch of the file.
     pub fn new(plan: &Plan, placed: &Placed, output: &Dataset) -> Self {
-        let (whole, path) = (plan.dataset(placed).whole(), plan.path(placed));
-        let ones: Dims = smallvec![1; whole.axes()];
-        let (mut weight, mut filtered_chunk) = (output.datatype.size() as u64, None::<Dims>);
-        for (part, source) in
-            placed.parts().into_iter().filter_map(|part| Some((&plan.parts[part], plan.parts[part].dataset(path)?)))
-        {
-            weight = weight.max(source.cell_weight(part));
-            if let Some(chunk) = source
-                .creation
-                .chunk
-                .as_ref()
-                .filter(|chunk| !source.creation.filters.is_empty() && chunk.len() == whole.axes())
-            {
-                izip!(filtered_chunk.get_or_insert_with(|| ones.clone()), chunk)
-                    .for_each(|(most, length)| *most = (*most).max(*length));
+        Self::in_panels(plan, placed, output, &plan.dataset(placed).shape)
+    }
+
+    /// For reading through libhdf5, in which a file is slow to open: each panel has cells of only a few parts.
+    pub fn by_parts(plan: &Plan, placed: &Placed, output: &Dataset) -> Self {
+        const FEW_PARTS: u64 = 16;
+        const SHORTEST_ROW: u64 = 4 << 10;
+        let Some(coverage) = placed.coverage().filter(|coverage| coverage.pieces.len() as u64 > 4 * FEW_PARTS) else {
+            return Self::new(plan, placed, output);
+        };
+        let (mut panel, mut parts) = (coverage.pieces[coverage.pieces.len() / 2].region.shape(), 1);
+        for (axis, &length) in coverage.shape.iter().enumerate().rev() {
+            let row = cells(&panel[axis..]).saturating_mul(output.datatype.size() as u64);
+            let pieces = (FEW_PARTS / parts).max(SHORTEST_ROW.div_ceil(row)).min(length.div_ceil(panel[axis]));
+            (panel[axis], parts) = (length.min(panel[axis] * pieces), parts * pieces);
+            if panel[axis] < length {
+                break;
             }
         }
-        let cells = |shape: &[u64]| Region::whole(shape).cells();
+        Self::in_panels(plan, placed, output, &panel)
+    }
+
+    /// `extent` is the largest panel, in cells.
+    fn in_panels(plan: &Plan, placed: &Placed, output: &Dataset, extent: &[u64]) -> Self {
+        let whole = plan.dataset(placed).whole();
+        let (weight, source_chunk) = survey(plan, placed, output);
         let budget = (plan.budget.for_tiles() / plan.budget.threads as u64 / BUFFERS_A_WORKER).max(SMALLEST_TILE);
-        let mut unit = output.creation.chunk.clone().unwrap_or(ones.clone());
+        let mut unit = output.creation.chunk.clone().unwrap_or(smallvec![1; whole.axes()]);
+        let rechunked = source_chunk.as_ref().filter(|_| output.creation.chunk.is_some());
         // Tiles much thinner than the parts' chunks would each need most of them.
-        if let (Some(source), Some(_)) = (&filtered_chunk, &output.creation.chunk) {
+        if let Some(source) = rechunked {
             for axis in (0..unit.len()).rev() {
                 let room = (budget / weight / cells(&unit)).max(1);
-                unit[axis] *= (source[axis].min(whole.end[axis]) / unit[axis]).clamp(1, room);
+                unit[axis] *= (source[axis].min(extent[axis]) / unit[axis]).clamp(1, room);
             }
         }
-        let grown = |bytes: u64| {
-            let mut tile = unit.clone();
-            for axis in (0..tile.len()).rev() {
-                let (room, needed) =
-                    ((bytes / weight / cells(&tile)).max(1), whole.end[axis].div_ceil(tile[axis]).max(1));
-                tile[axis] *= room.min(needed);
-                if room < needed {
-                    break;
-                }
-            }
-            tile
-        };
         // A tile grows until each piece in it is worth a read of its own, but there should be one for every worker.
         let good_read = if plan.budget.storage_is_slow { 2 << 20 } else { 32 << 10 };
-        let largest = budget.min(
-            (whole.cells().saturating_mul(weight) / plan.budget.cores as u64)
-                .next_multiple_of(GOOD_TILE)
-                .max(GOOD_TILE),
-        );
-        let mut bytes = GOOD_TILE.min(largest);
-        let shares = |bytes: u64| {
-            let first = Region::whole(&grown(bytes)).intersection(&whole);
-            let cut = |coverage: &Arc<Coverage>| {
-                first.as_ref().map_or(0, |first| {
-                    coverage.touching(first).iter().filter(|(piece, common)| piece.region != *common).count()
-                })
-            };
-            placed.coverage().map_or(0, cut) as u64
+        let share = whole.cells().saturating_mul(weight) / plan.budget.cores as u64;
+        let largest = budget.min(share.next_multiple_of(GOOD_TILE).max(GOOD_TILE));
+        let pieces_cut = |bytes: u64| {
+            let first = Region::whole(&grown(&unit, extent, bytes / weight)).intersection(&whole);
+            let touched = placed.coverage().zip(first).map(|(coverage, first)| coverage.touching(&first));
+            touched.into_iter().flatten().filter(|(piece, common)| piece.region != *common).count() as u64
         };
-        while bytes < largest && (matches!(placed.origin, Origin::ById(_)) || shares(bytes) * good_read > bytes) {
+        let mut bytes = GOOD_TILE.min(largest);
+        while bytes < largest && (matches!(placed.origin, Origin::ById(_)) || pieces_cut(bytes) * good_read > bytes) {
             bytes = (2 * bytes).min(largest);
         }
-        let tile = grown(bytes);
-        let mut panel = whole.on_grid(&tile).end;
-        if let (Some(source), Some(_)) = (&filtered_chunk, &output.creation.chunk) {
+        let tile = grown(&unit, extent, bytes / weight);
+        let mut panel: Dims = izip!(extent, &tile).map(|(length, step)| length.div_ceil(*step).max(1)).collect();
+        if let Some(source) = rechunked {
             let frontier = |panel: &Dims| {
                 izip!(&panel[1..], &tile[1..], &source[1..])
                     .map(|(n, tile, chunk)| n * tile + chunk)
@@ -105,9 +93,8 @@ impl Tiling {
                 *widest = widest.div_ceil(2);
             }
         }
-        panel.iter_mut().for_each(|tiles| *tiles = (*tiles).max(1));
-        let shares_chunks = filtered_chunk.is_some() || !output.creation.filters.is_empty();
-        let bytes = cells(&tile).max(filtered_chunk.map_or(0, |chunk| cells(&chunk))).saturating_mul(weight);
+        let shares_chunks = source_chunk.is_some() || !output.creation.filters.is_empty();
+        let bytes = cells(&tile).max(source_chunk.map_or(0, |chunk| cells(&chunk))).saturating_mul(weight);
         Self { whole, tile, panel, bytes, shares_chunks }
     }
 
@@ -130,56 +117,34 @@ impl Tiling {
     }
 }
 
-/// Tiles of several datasets, numbered through.
-#[derive(Default)]
-pub struct Jobs<'a> {
-    runs: Vec<Run<'a>>,
-    count: u64,
+fn cells(shape: &[u64]) -> u64 {
+    Region::whole(shape).cells()
 }
 
-/// The same tiles of some datasets, taken tile by tile, so that a part serves them all while it is open.
-struct Run<'a> {
-    first_job: u64,
-    datasets: Vec<&'a Placed>,
-    tiling: Tiling,
-    tiles: Range<u64>,
-}
-
-impl<'a> Jobs<'a> {
-    pub fn add(&mut self, placed: &'a Placed, tiling: Tiling, tiles: Range<u64>) {
-        let first_job = self.count;
-        self.count += tiles.end - tiles.start;
-        let parts = |placed: &Placed| placed.coverage().map(Arc::as_ptr);
-        match self.runs.last_mut() {
-            Some(run)
-                if !tiling.shares_chunks
-                    && (&run.tiling, &run.tiles, parts(run.datasets[0])) == (&tiling, &tiles, parts(placed)) =>
-            {
-                run.datasets.push(placed)
-            }
-            _ if tiles.is_empty() => {}
-            _ => self.runs.push(Run { first_job, datasets: vec![placed], tiling, tiles }),
+/// The most memory that a cell takes, and the box that holds any filtered chunk of the parts.
+fn survey(plan: &Plan, placed: &Placed, output: &Dataset) -> (u64, Option<Dims>) {
+    let (mut weight, mut largest) = (output.datatype.size() as u64, None::<Dims>);
+    for part in placed.parts().into_iter().map(|part| &plan.parts[part]) {
+        let Some(source) = part.dataset(plan.path(placed)) else { continue };
+        weight = weight.max(source.cell_weight(part));
+        let is_decoded = |chunk: &&Dims| !source.creation.filters.is_empty() && chunk.len() == output.shape.len();
+        if let Some(chunk) = source.creation.chunk.as_ref().filter(is_decoded) {
+            let largest = largest.get_or_insert_with(|| chunk.clone());
+            izip!(largest, chunk).for_each(|(most, length)| *most = (*most).max(*length));
         }
     }
+    (weight, largest)
+}
 
-    pub fn count(&self) -> u64 {
-        self.count
+/// Repeats a unit along the fastest axes, until it spans the extent or has about this many cells.
+fn grown(unit: &[u64], extent: &[u64], most_cells: u64) -> Dims {
+    let mut tile = Dims::from_slice(unit);
+    for axis in (0..tile.len()).rev() {
+        let (room, needed) = ((most_cells / cells(&tile)).max(1), extent[axis].div_ceil(tile[axis]).max(1));
+        tile[axis] *= room.min(needed);
+        if room < needed {
+            break;
+        }
     }
-
-    pub fn get(&self, job: u64) -> Option<(&'a Placed, Region)> {
-        let run = &self.runs[self.runs.partition_point(|run| run.first_job <= job) - 1];
-        let (job, datasets) = (job - run.first_job, run.datasets.len() as u64);
-        Some((run.datasets[(job % datasets) as usize], run.tiling.tile(run.tiles.start + job / datasets)?))
-    }
-
-    /// Fewer than the workers have, if their buffers would not fit in memory.
-    pub fn threads(&self, workers: &Workers) -> usize {
-        let largest = self.runs.iter().map(|run| run.tiling.bytes).max().unwrap_or(0).max(1);
-        let bytes =
-            |run: &Run| run.tiling.bytes.saturating_mul((run.tiles.end - run.tiles.start) * run.datasets.len() as u64);
-        let total = self.runs.iter().map(bytes).fold(0, u64::saturating_add);
-        let is_trifle = total < GOOD_TILE / 4 && self.count < 64 && !workers.storage_is_slow();
-        let fitting = workers.budget().for_tiles() / BUFFERS_A_WORKER / largest;
-        if is_trifle { 1 } else { workers.threads().min(fitting as usize).max(1) }
-    }
+    tile
 }

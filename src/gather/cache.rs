@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use crate::error::Result;
 use crate::model::{Data, HashMap, IndexMap};
 use crate::workers::lock;
@@ -11,8 +13,11 @@ use crate::workers::lock;
 /// Keeps at most so many things open.
 pub struct Handles<K, V> {
     capacity: usize,
-    open: Mutex<(IndexMap<K, Arc<V>>, usize)>,
+    /// Each with its last use, and the count of uses.
+    open: Mutex<(IndexMap<K, Used<V>>, u64)>,
 }
+
+type Used<V> = (Arc<V>, u64);
 
 impl<K: Hash + Eq, V> Handles<K, V> {
     pub fn new(capacity: usize) -> Self {
@@ -20,16 +25,22 @@ impl<K: Hash + Eq, V> Handles<K, V> {
     }
 
     pub fn get(&self, key: K, open: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
-        if let Some(found) = lock(&self.open).0.get(&key) {
-            return Ok(found.clone());
+        {
+            let (handles, clock) = &mut *lock(&self.open);
+            *clock += 1;
+            if let Some((found, last_use)) = handles.get_mut(&key) {
+                *last_use = *clock;
+                return Ok(found.clone());
+            }
         }
         let opened = Arc::new(open()?);
         let mut guard = lock(&self.open);
-        let (handles, turn) = &mut *guard;
-        // Tiles visit the parts in cycles, for which closing the oldest is the worst choice. So close any.
-        *turn = turn.wrapping_mul(0x2545_f491).wrapping_add(1);
-        let closed = (handles.len() >= self.capacity).then(|| handles.swap_remove_index((*turn >> 16) % self.capacity));
-        let replaced = handles.insert(key, opened.clone());
+        let (handles, clock) = &mut *guard;
+        // Tiles visit the parts in cycles, for which closing the very oldest is the worst choice. So a few are drawn.
+        let draw = |turn| (xxh3_64_with_seed(&clock.to_le_bytes(), turn) % self.capacity as u64) as usize;
+        let oldest = (handles.len() >= self.capacity).then(|| (0..4).map(draw).min_by_key(|&index| handles[index].1));
+        let closed = oldest.flatten().map(|index| handles.swap_remove_index(index));
+        let replaced = handles.insert(key, (opened.clone(), *clock));
         drop(guard);
         drop((closed, replaced));
         Ok(opened)

@@ -143,11 +143,11 @@ impl<'a, U: Unit> Canvas<'a, U> {
         });
     }
 
-    /// As [`Self::copy_from`], but values that own memory are moved where that is simple.
-    pub fn take_from(&mut self, mut from: Vec<U>, outer: &Region, inner: &Region) {
-        match self.contiguous(&inner.shape()).filter(|_| std::mem::needs_drop::<U>() && outer == inner) {
+    /// Takes an array that is just the cells `region`. Values that own memory are moved where that is simple.
+    pub fn take_from(&mut self, mut from: Vec<U>, region: &Region) {
+        match self.contiguous(&region.shape()).filter(|_| std::mem::needs_drop::<U>()) {
             Some(units) => units.swap_with_slice(&mut from),
-            None => self.copy_from(&from, outer, inner),
+            None => self.copy_from(&from, region, region),
         }
     }
 

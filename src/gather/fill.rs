@@ -26,7 +26,7 @@ struct Contest<U> {
 
 impl Gather {
     pub fn new(plan: Arc<Plan>, route: Route, workers: &Workers) -> Self {
-        Self { reader: Reader::new(route, workers, &plan.parts), plan }
+        Self { plan, reader: Reader::new(route, workers) }
     }
 
     /// The cells `region` of a dataset, with the fill value in its holes.

@@ -73,16 +73,9 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Where `parts` need no decoding, the memory for chunks keeps more of them open.
-    pub fn new(route: Route, workers: &Workers, parts: &[Part]) -> Self {
-        let is_plain =
-            |(_, dataset): (&str, &Dataset)| dataset.creation.filters.is_empty() && dataset.datatype.is_flat();
+    pub fn new(route: Route, workers: &Workers) -> Self {
         let memory = workers.budget().for_chunks();
-        let for_files = if route == Route::Checking && parts.iter().all(|part| part.datasets().all(is_plain)) {
-            memory / 4 * 3
-        } else {
-            memory / 16
-        };
+        let for_files = memory / if route == Route::Tuned { 16 } else { 3 };
         let in_library = (workers.descriptors / 8).min((for_files / FILE_IN_LIBRARY) as usize);
         let (cheap_gap, largest_read) =
             if workers.storage_is_slow() { (256 << 10, 2 << 20) } else { (4 << 10, 256 << 10) };
@@ -132,16 +125,7 @@ impl Reader {
                     self.read_chunk(source, &chunk, &wanted, owned, &mut to.narrowed(region, &wanted), scratch)?;
                 }
             }
-            _ => {
-                // Whole slabs are one read, made outside libhdf5's lock.
-                let (mut slabs, whole) = (region.clone(), dataset.whole());
-                for axis in (0..region.axes()).skip_while(|&axis| region.length(axis) == 1).skip(1) {
-                    slabs = slabs.with_axis(axis, 0, whole.end[axis]);
-                }
-                let is_worth = matches!(dataset.storage, Storage::Contiguous(_)) && slabs.cells() <= 2 * region.cells();
-                let read = if is_worth { &slabs } else { region };
-                to.take_from(U::from_data(self.read_in_library(source, read)?), read, region);
-            }
+            _ => to.take_from(U::from_data(self.read_in_library(source, region)?), region),
         }
         Ok(())
     }
@@ -239,7 +223,7 @@ impl Reader {
                 self.read_plain(source, stored.offset, chunk, wanted, to, scratch)?
             }
             _ if !by_codec && filters.is_empty() => {
-                to.take_from(U::from_data(self.read_in_library(source, wanted)?), wanted, wanted)
+                to.take_from(U::from_data(self.read_in_library(source, wanted)?), wanted)
             }
             _ if needed <= wanted.cells() => {
                 scratch.bytes = decode(scratch)?;
@@ -326,7 +310,7 @@ pub fn read_whole(part: &Part, path: &str, workers: &Workers) -> Result<Array> {
     /// Deflate shrinks data at most 1032 times.
     const BEST_RATIO: u64 = 1100;
     let source = Source::find(0, part, path)?;
-    let (dataset, reader, scratch) = (source.dataset, Reader::new(Route::Tuned, workers, &[]), &mut Scratch::default());
+    let (dataset, reader, scratch) = (source.dataset, Reader::new(Route::Tuned, workers), &mut Scratch::default());
     if dataset.bytes() > workers.memory.max(part.stamp.size.saturating_mul(BEST_RATIO)) {
         return Err(part.fault(format_args!("{path} describes the decomposition, but is far larger than the file")));
     }

@@ -11,11 +11,20 @@ use super::{Fault, locked};
 /// Metadata is read in blocks of this size, so that neighbouring headers cost one call.
 const BLOCK: u64 = 16 << 10;
 const MOST_BLOCKS: usize = 256;
+const JOINED_READ: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Input,
+    /// Opened by libhdf5 for a virtual dataset.
+    Source,
+    Output,
+}
 
 #[derive(Debug)]
 pub struct Backing {
     pub file: File,
-    pub writable: bool,
+    pub role: Role,
     state: Mutex<State>,
 }
 
@@ -39,8 +48,8 @@ pub struct State {
 }
 
 impl Backing {
-    pub fn new(file: File, length: u64, writable: bool) -> Self {
-        Self { file, writable, state: Mutex::new(State { length, ..State::default() }) }
+    pub fn new(file: File, length: u64, role: Role) -> Self {
+        Self { file, role, state: Mutex::new(State { length, ..State::default() }) }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -76,7 +85,7 @@ impl Backing {
         if self.read_fetched(offset, to) {
             return Ok(());
         }
-        if is_metadata && !self.writable && present <= BLOCK / 2 {
+        if is_metadata && self.role != Role::Output && present <= BLOCK / 2 {
             self.fetch_block(offset - offset % (BLOCK / 2))?;
             if self.read_fetched(offset, to) {
                 return Ok(());
@@ -119,8 +128,29 @@ impl Backing {
             (transfer(to.as_mut_ptr()), self.state().deferred_reads.take())
         });
         transferred.map_err(|fault| self.explain(fault))?;
-        let mut reads = deferred.into_iter().flat_map(|deferred| deferred.1);
-        reads.try_for_each(|(offset, span)| self.read(offset, &mut to[span], false)).map_err(|cause| cause.to_string())
+        self.read_all(&deferred.map(|deferred| deferred.1).unwrap_or_default(), to).map_err(|cause| cause.to_string())
+    }
+
+    /// Short reads that lie close together share a call.
+    fn read_all(&self, reads: &[DeferredRead], to: &mut [u8]) -> io::Result<()> {
+        let end = |(offset, span): &DeferredRead| offset + span.len() as u64;
+        let are_close = |a: &DeferredRead, b: &DeferredRead| {
+            (end(a)..end(a) + BLOCK).contains(&b.0) && a.0 / JOINED_READ == end(b) / JOINED_READ
+        };
+        let mut joined = Vec::new();
+        for run in reads.chunk_by(are_close) {
+            let (start, first) = &run[0];
+            if run.len() == 1 {
+                self.read(*start, &mut to[first.clone()], false)?;
+                continue;
+            }
+            joined.resize((end(&run[run.len() - 1]) - start) as usize, 0);
+            self.read(*start, &mut joined, false)?;
+            for (offset, span) in run {
+                to[span.clone()].copy_from_slice(&joined[(offset - start) as usize..][..span.len()]);
+            }
+        }
+        Ok(())
     }
 
     /// A failure is kept for the caller, not passed to libhdf5, which cannot close a file after one.

@@ -15,7 +15,7 @@ use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::{H5P_CLS_FILE_ACCESS, H5Pcreate, H5Pset_driver, H5Pset_libver_bounds};
 
 use super::Fault;
-use super::backing::Backing;
+use super::backing::{Backing, Role};
 use super::handle::{Id, call, check, from_c, open, to_c};
 use crate::{sys, text};
 
@@ -139,7 +139,7 @@ unsafe extern "C" fn open_handle(name: *const c_char, _flags: c_uint, _access: h
         OFFERED.with_borrow(|offered| offered.clone().filter(|file| *file.0 == *unsafe { CStr::from_ptr(name) }));
     let backing = offered.map(|file| file.1).or_else(|| {
         let (file, metadata) = sys::open_to_read(&text::to_path(&unsafe { from_c(name) })).ok()?;
-        Some(Arc::new(Backing::new(file, metadata.len(), false)))
+        Some(Arc::new(Backing::new(file, metadata.len(), Role::Source)))
     });
     backing.map_or(std::ptr::null_mut(), |backing| {
         Box::into_raw(Box::new(Handle { public: [0; 32], backing, allocated: 0 }))
@@ -159,9 +159,14 @@ extern "C" fn compare(a: &Handle, b: &Handle) -> c_int {
 extern "C" fn query(handle: Option<&Handle>, features: Option<&mut c_ulong>) -> herr_t {
     const AGGREGATE_AND_ACCUMULATE: c_ulong = 0x01 | 0x06 | 0x10;
     const SIEVE_RAW_DATA: c_ulong = 0x08;
-    let writable = handle.is_some_and(|handle| handle.backing.writable);
+
     if let Some(features) = features {
-        *features = if writable { AGGREGATE_AND_ACCUMULATE | SIEVE_RAW_DATA } else { SIEVE_RAW_DATA };
+        *features = match handle.map(|handle| handle.backing.role) {
+            Some(Role::Output) => AGGREGATE_AND_ACCUMULATE | SIEVE_RAW_DATA,
+            Some(Role::Source) => SIEVE_RAW_DATA,
+            // The sieve would read under the lock.
+            Some(Role::Input) | None => 0,
+        };
     }
     0
 }
@@ -208,7 +213,7 @@ unsafe extern "C" fn write(
 }
 
 extern "C" fn truncate(handle: &Handle, _transfer: hid_t, _closing: bool) -> herr_t {
-    if handle.backing.writable {
+    if handle.backing.role == Role::Output {
         handle.backing.set_length(handle.allocated);
     }
     0

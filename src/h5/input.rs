@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::backing::Backing;
+use super::backing::{Backing, Role};
 use super::handle::Id;
 use super::{Fault, driver};
 use crate::error::{Error, Result};
@@ -35,7 +35,7 @@ impl Input {
     pub fn open(path: &Path, blocks: &[u64]) -> Result<Self> {
         let unreadable = |cause| Error::unreadable(path, cause);
         let (file, metadata) = sys::open_to_read(path).map_err(unreadable)?;
-        let backing = Backing::new(file, metadata.len(), false);
+        let backing = Backing::new(file, metadata.len(), Role::Input);
         backing.fetch(0, HEAD).map_err(unreadable)?;
         let base = match sniff(&backing).map_err(unreadable)? {
             Signature::Hdf5 { base, open_for_writing: false } => base,
@@ -67,7 +67,7 @@ impl Input {
 /// What a file is, without libhdf5. A file that cannot be read is [`Signature::Other`].
 pub fn signature(path: &Path) -> Signature {
     let sniffed =
-        sys::open_to_read(path).and_then(|(file, metadata)| sniff(&Backing::new(file, metadata.len(), false)));
+        sys::open_to_read(path).and_then(|(file, metadata)| sniff(&Backing::new(file, metadata.len(), Role::Input)));
     sniffed.unwrap_or(Signature::Other)
 }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use hdf5_sys::h5d::{H5Dopen2, H5Dwrite, H5Dwrite_chunk};
 use hdf5_sys::h5p::H5P_DEFAULT;
 
-use super::backing::Backing;
+use super::backing::{Backing, Role};
 use super::handle::{Id, call, open, to_c};
 use super::{Fault, driver, filters, locked, read, skeleton, space, types, values};
 use crate::model::{Data, Dataset, IndexMap, Region, Tree};
@@ -26,7 +26,7 @@ pub struct Writer<'a> {
 impl<'a> Writer<'a> {
     /// Writes the tree's skeleton into an empty file. Also returns the offset of each contiguous dataset's cells.
     pub fn create(path: &Path, file: File, tree: &'a Tree) -> Result<(Self, Vec<Option<u64>>), Fault> {
-        let backing = Arc::new(Backing::new(file, 0, true));
+        let backing = Arc::new(Backing::new(file, 0, Role::Output));
         let file = locked(|| driver::create_file(path, &backing, &skeleton::file_properties(tree)?))?;
         let writer = Self { datasets: Mutex::default(), file, backing, tree };
         let offsets = writer.checked(|| {

@@ -1,0 +1,62 @@
+//! Numbers the tiles of all datasets, in the order in which workers take them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::tiles::{BUFFERS_A_WORKER, GOOD_TILE, Tiling};
+use crate::model::Region;
+use crate::plan::Placed;
+use crate::workers::Workers;
+
+#[derive(Default)]
+pub struct Jobs<'a> {
+    runs: Vec<Run<'a>>,
+    count: u64,
+}
+
+/// The same tiles of some datasets, taken tile by tile, so that a part serves them all while it is open.
+struct Run<'a> {
+    first_job: u64,
+    datasets: Vec<&'a Placed>,
+    tiling: Tiling,
+    tiles: Range<u64>,
+}
+
+impl<'a> Jobs<'a> {
+    pub fn add(&mut self, placed: &'a Placed, tiling: Tiling, tiles: Range<u64>) {
+        let first_job = self.count;
+        self.count += tiles.end - tiles.start;
+        let parts = |placed: &Placed| placed.coverage().map(Arc::as_ptr);
+        match self.runs.last_mut() {
+            Some(run)
+                if !tiling.shares_chunks
+                    && (&run.tiling, &run.tiles, parts(run.datasets[0])) == (&tiling, &tiles, parts(placed)) =>
+            {
+                run.datasets.push(placed)
+            }
+            _ if tiles.is_empty() => {}
+            _ => self.runs.push(Run { first_job, datasets: vec![placed], tiling, tiles }),
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn get(&self, job: u64) -> Option<(&'a Placed, Region)> {
+        let run = &self.runs[self.runs.partition_point(|run| run.first_job <= job) - 1];
+        let (job, datasets) = (job - run.first_job, run.datasets.len() as u64);
+        Some((run.datasets[(job % datasets) as usize], run.tiling.tile(run.tiles.start + job / datasets)?))
+    }
+
+    /// Fewer than the workers have, if their buffers would not fit in memory.
+    pub fn threads(&self, workers: &Workers) -> usize {
+        let largest = self.runs.iter().map(|run| run.tiling.bytes).max().unwrap_or(0).max(1);
+        let bytes =
+            |run: &Run| run.tiling.bytes.saturating_mul((run.tiles.end - run.tiles.start) * run.datasets.len() as u64);
+        let total = self.runs.iter().map(bytes).fold(0, u64::saturating_add);
+        let is_trifle = total < GOOD_TILE / 4 && self.count < 64 && !workers.storage_is_slow();
+        let fitting = workers.budget().for_tiles() / BUFFERS_A_WORKER / largest;
+        if is_trifle { 1 } else { workers.threads().min(fitting as usize).max(1) }
+    }
+}
