@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import struct
 
 import h5py
 import numpy as np
@@ -139,4 +140,38 @@ def test_a_lock_on_a_part_does_not_matter(tmp_path):
     with open(parts[1]) as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         merge(parts, tmp_path / "out.h5", env=os.environ | {"HDF5_USE_FILE_LOCKING": "TRUE"})
+    assert_same(read(tmp_path / "out.h5", "x"), WHOLE)
+
+
+def patch(part, sound, damaged):
+    contents = part.read_bytes()
+    assert contents.count(sound) == 1
+    part.write_bytes(contents.replace(sound, damaged))
+
+
+@pytest.mark.parametrize("length", [10, 20_000])
+def test_zeros_in_a_heap_of_strings_are_an_error_and_not_a_hang(tmp_path, length):
+    def write(file, rank):
+        placed(file.create_dataset("x", data=["a" * 24, "b" * length, "lastword"]), 3 * rank)
+
+    parts = write_parts(tmp_path, 2, write)
+    contents = parts[1].read_bytes()
+    patch(parts[1], contents[contents.index(b"lastword") - 16 :][:24], bytes(24))
+    message = refused(parts, tmp_path / "out.h5", INCOMPLETE)
+    assert "dump.h5.1" in message and "variable-length data is damaged" in message
+
+
+def test_a_damaged_index_of_chunks_is_an_error_and_not_fill(tmp_path):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [2], chunks=(6, 5))
+    # A key of the B-tree: the chunk's size, its filter mask and its start.
+    patch(parts[1], struct.pack("<IIQQ", 120, 0, 6, 5), struct.pack("<IIQQ", 120, 0, 6, 0))
+    assert "index of chunks is damaged" in refused(parts, tmp_path / "out.h5", INCOMPLETE)
+
+
+def test_cells_whose_stored_size_is_damaged_do_not_pass_for_unwritten(tmp_path):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [2])
+    with h5py.File(parts[1]) as part:
+        offset = part["x"].id.get_offset()
+    patch(parts[1], struct.pack("<QQ", offset, 480), struct.pack("<QQ", offset, 0))
+    merge(parts, tmp_path / "out.h5")
     assert_same(read(tmp_path / "out.h5", "x"), WHOLE)

@@ -191,7 +191,9 @@ unsafe extern "C" fn read(handle: &Handle, kind: c_int, _transfer: hid_t, at: u6
     if kind == OBJECT_HEADER {
         handle.backing.state().header_reads.push(at..at + size as u64);
     }
-    let failure = handle.backing.read(at, unsafe { std::slice::from_raw_parts_mut(to, size) }, kind != RAW_DATA).err();
+    let (backing, bytes) = (&handle.backing, unsafe { std::slice::from_raw_parts_mut(to, size) });
+    let failure =
+        backing.read(at, bytes, kind != RAW_DATA).and_then(|()| super::heaps::check(backing, at, bytes)).err();
     failure.map_or(0, |cause| {
         handle.backing.state().failure.get_or_insert(cause);
         -1

@@ -12,6 +12,7 @@ mod driver;
 mod filters;
 mod handle;
 mod headers;
+mod heaps;
 mod input;
 mod read;
 mod references;

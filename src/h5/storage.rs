@@ -56,7 +56,7 @@ pub fn describe(
             let found = sources::find_external(&properties, &input.path, dataset.bytes());
             found.map_or_else(Storage::Broken, |beside_part| Storage::External { beside_part })
         }
-        H5D_layout_t::H5D_CONTIGUOUS if unsafe { H5Dget_storage_size(id.0) } == 0 => Storage::Unallocated,
+        H5D_layout_t::H5D_CONTIGUOUS if address(id, input).is_none() => Storage::Unallocated,
         _ => offset.map_or(Storage::Indirect, Storage::Contiguous),
     };
     dataset.creation = Arc::new(creation);
@@ -70,13 +70,15 @@ pub fn orders_attributes(properties: &Id) -> Result<bool, Fault> {
 }
 
 /// Behind a user block, the "undefined" offset of a dataset without storage wraps round to just before its end.
+fn address(id: &Id, input: &Input) -> Option<u64> {
+    Some(unsafe { H5Dget_offset(id.0) }).filter(|offset| (input.base..u64::MAX).contains(offset))
+}
+
 fn contiguous_offset(id: &Id, dataset: &Dataset, input: &Input) -> Result<Option<u64>, Fault> {
-    let (offset, bytes) = (unsafe { H5Dget_offset(id.0) }, dataset.bytes());
-    let defined = offset != u64::MAX && offset >= input.base;
-    if !defined || bytes == 0 || !dataset.datatype.is_flat() || unsafe { H5Dget_storage_size(id.0) } != bytes {
-        return Ok(None);
-    }
-    check_inside(offset, bytes, input).map(|()| Some(offset))
+    let bytes = dataset.bytes();
+    let is_plain = || bytes > 0 && dataset.datatype.is_flat() && unsafe { H5Dget_storage_size(id.0) } == bytes;
+    let offset = address(id, input).filter(|_| is_plain());
+    offset.map(|offset| check_inside(offset, bytes, input).map(|()| offset)).transpose()
 }
 
 fn check_inside(offset: u64, bytes: u64, input: &Input) -> Result<(), Fault> {
@@ -166,6 +168,9 @@ fn list_chunks(id: &Id, dataset: &Dataset, chunk: &[u64], input: &Input) -> Resu
     let mut chunks = table.2;
     chunks.iter().try_for_each(|stored| check_inside(stored.offset, stored.size, input))?;
     chunks.sort_unstable_by_key(|stored| stored.index);
+    if chunks.windows(2).any(|pair| pair[0].index == pair[1].index) {
+        return Err("its index of chunks is damaged: it lists one twice".into());
+    }
     chunks.shrink_to_fit();
     Ok(Storage::Chunks(chunks))
 }

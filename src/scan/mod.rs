@@ -67,7 +67,7 @@ impl Scanners {
         let first = Mutex::new(None);
         let batches = workers.map(threads, &paths.chunks(batch).collect::<Vec<_>>(), |paths| {
             progress::check(progress)?;
-            let mut parts = self.scan_batch(paths, has_helpers && !slow)?;
+            let mut parts = self.scan_batch(paths, has_helpers)?;
             let model: Part = lock(&first).get_or_insert_with(|| parts[0].clone()).clone();
             parts.iter_mut().for_each(|part| part.share_with(&model));
             Ok(parts)
