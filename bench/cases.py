@@ -43,6 +43,7 @@ INPUTS: dict[str, Callable[[Path], object]] = {
 MERGE = '"$H5STITCH" merge -q --no-sync * -o "$OUT"'
 MPIRUN = "mpirun --oversubscribe --bind-to none --mca btl self,vader"
 MPI_MERGE = '"$H5STITCH_MPI" merge -q --json --no-sync --threads 1 * -o "$OUT"'
+PLANES = [f"{which} {axis}" for which in ["first", "next"] for axis in range(3)]
 # Each runs in the folder of the parts. One that prints its own "seconds" is timed by them, without its start-up.
 COMMANDS = {
     "h5stitch": MERGE,
@@ -58,8 +59,8 @@ COMMANDS = {
     "C": '"$H5STITCH_C" "$OUT" *',
     "1 rank": f"{MPIRUN} -n 1 {MPI_MERGE}",
     "2 ranks": f"{MPIRUN} -n 2 {MPI_MERGE}",
-    **{f"open, axis {axis}": f'python "$BENCH/interfaces.py" open {axis}' for axis in range(3)},
-    **{f"virtual dataset, axis {axis}": f'python "$BENCH/interfaces.py" virtual {axis} "$OUT"' for axis in range(3)},
+    **{f"open, {read}": f'python "$BENCH/interfaces.py" {read}' for read in PLANES},
+    **{f"virtual dataset, {read}": f'python "$BENCH/interfaces.py" {read} "$OUT"' for read in PLANES},
     "cat": 'cat * > "$OUT"',
     "cat by xargs": 'ls | xargs cat > "$OUT"',
     "cat and sync": 'cat * > "$OUT" && sync "$OUT"',
@@ -110,5 +111,8 @@ RACES = {
     "python": Race("bricks", "Python", ("h5stitch",), None),
     "c": Race("bricks", "C", ("h5stitch",), None),
     "mpi": Race("fms-uneven", "2 ranks", ("1 rank",), None),
-    **{f"open-{n}": Race("bricks", f"open, axis {n}", (f"virtual dataset, axis {n}",), None) for n in range(3)},
+    **{
+        read.replace(" ", "-plane-"): Race("bricks", f"open, {read}", (f"virtual dataset, {read}",), None)
+        for read in PLANES
+    },
 }

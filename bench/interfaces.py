@@ -1,6 +1,9 @@
 """Times one call on the parts in the working folder, without the interpreter's start.
 
-usage: interfaces.py merge OUTPUT | open AXIS | virtual AXIS FILE
+usage: interfaces.py merge OUTPUT | first|next AXIS [VIRTUAL_FILE]
+
+`first` opens the set and reads a plane. `next` reads the plane beside that one. With VIRTUAL_FILE, h5py does so through
+a virtual dataset, whose making is not timed.
 """
 
 import json
@@ -29,11 +32,6 @@ def write_virtual(path: str) -> None:
         file.create_virtual_dataset("field0", layout)
 
 
-def plane(open_file: Callable[[], Any], axis: str) -> Any:
-    with open_file() as file:
-        return file["field0"][(slice(None),) * int(axis) + (100,)]
-
-
 def timed(call: Callable[[], Any]) -> Any:
     start = time.perf_counter()
     result = call()
@@ -41,16 +39,27 @@ def timed(call: Callable[[], Any]) -> Any:
     return result
 
 
+def plane(open_file: Callable[[], Any], which: str, axis: int) -> Any:
+    def read(file: Any, index: int) -> Any:
+        return file["field0"][(slice(None),) * axis + (index,)]
+
+    if which == "first":
+        return timed(lambda: read(open_file(), 101))
+    dataset = {"field0": open_file()["field0"]}
+    read(dataset, 100)
+    return timed(lambda: read(dataset, 101))
+
+
 def main() -> None:
-    ours = partial(h5stitch.open, PARTS)
     match sys.argv[1:]:
         case ["merge", output]:
             timed(lambda: h5stitch.merge(PARTS, output, no_sync=True))
-        case ["open", axis]:
-            timed(lambda: plane(ours, axis))
-        case ["virtual", axis, path]:
+        case [which, axis]:
+            plane(partial(h5stitch.File, PARTS), which, int(axis))
+        case [which, axis, path]:
             write_virtual(path)
-            if not np.array_equal(timed(lambda: plane(partial(h5py.File, path), axis)), plane(ours, axis)):
+            theirs = plane(partial(h5py.File, path), which, int(axis))
+            if not np.array_equal(theirs, h5stitch.open(PARTS)["field0"][(slice(None),) * int(axis) + (101,)]):
                 sys.exit("the planes differ")
         case _:
             sys.exit(__doc__)
