@@ -100,6 +100,18 @@ def test_a_filter_without_a_codec_passes_if_it_lines_up_and_is_named_if_not(tmp_
     assert f"/x uses {name}" in refused(parts, tmp_path / "refused.h5", INCOMPLETE, "--dry-run")
 
 
+def test_a_mandatory_filter_without_a_codec_passes_too(tmp_path):
+    def write(file, rank):
+        properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        properties.set_chunk((8, 10))
+        properties.set_filter(hdf5plugin.BZIP2_ID, h5py.h5z.FLAG_MANDATORY, (9,))
+        h5py.h5d.create(file.id, b"x", h5py.h5t.STD_I32LE, h5py.h5s.create_simple((24, 40)), properties)
+        placed(file["x"], 24 * rank, 0)[...] = WHOLE[24 * rank :][:24]
+
+    merge(write_parts(tmp_path, 2, write), tmp_path / "out.h5")
+    assert_same(read(tmp_path / "out.h5", "x"), WHOLE)
+
+
 def test_a_private_filter_keeps_its_many_parameters_and_each_chunk_its_mask(tmp_path):
     private = {"compression": 300, "compression_opts": tuple(range(40)), "allow_unknown_filter": True}
 
