@@ -75,7 +75,7 @@ pub struct Options {
     pub memory: Option<Size>,
     /// Take only this share of the sets.
     pub shard: Option<Shard>,
-    /// Move all data through libhdf5: slower, and a check on the tuned route.
+    /// Move all data through libhdf5: slower, but independent of our own reading and compression.
     pub through_libhdf5: bool,
     /// A program and its arguments that call [`serve_scans`](crate::serve_scans). libhdf5 works on one thread, so
     /// many parts are scanned faster with such helper processes.
@@ -135,15 +135,15 @@ macro_rules! shaping {
                 shaping
             }
 
-            /// These options, with the shaping that a merged file records if they have none of their own.
+            /// These options, with the shaping that a merged file records in place of each default.
             pub(crate) fn or_shaped_as(&self, recorded: &Map<String, Value>) -> Self {
                 let mut recorded = recorded.clone();
                 recorded.remove(LAYOUT_HASH);
-                match Self::deserialize(&recorded) {
-                    Ok(recorded) if self.shaping().is_empty() => {
-                        Self { $($name: recorded.$name,)* layout: recorded.layout, ..self.clone() }
-                    }
-                    _ => self.clone(),
+                let (recorded, default) = (Self::deserialize(&recorded).unwrap_or_default(), Self::default());
+                Self {
+                    $($name: if self.$name == default.$name { recorded.$name } else { self.$name.clone() },)*
+                    layout: self.layout.clone().or(recorded.layout),
+                    ..self.clone()
                 }
             }
         }

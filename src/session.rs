@@ -91,12 +91,8 @@ impl<'a> Session<'a> {
 
     /// Refuses an incomplete set, unless that is allowed.
     pub fn require_whole(&self, plan: &Plan) -> Result<()> {
-        match &plan.shortfall {
-            Some(error) if !self.options.allow_missing => {
-                Err(error.clone().hint("nothing was written; --allow-missing fills the hole"))
-            }
-            _ => Ok(()),
-        }
+        let explain = |error: Error| error.hint("nothing was written; --allow-missing fills the hole");
+        plan.refusal(self.options).map(explain).map_or(Ok(()), Err)
     }
 
     /// Refuses if any part is no longer the file that was scanned.

@@ -9,7 +9,7 @@ use crate::convention::{Overlap, Shape};
 use crate::copy::{Jobs, Tiling};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gather::{Canvas, Gather, Route, Scratch, Source, Unit};
-use crate::model::{Kind, Object, Part, Region, Value};
+use crate::model::{IndexMap, Kind, Object, Part, Region, Value};
 use crate::plan::{Arrangement, Origin, Placed, Plan, describe};
 use crate::progress::{self, Progress};
 use crate::provenance;
@@ -20,8 +20,8 @@ use crate::workers::Workers;
 pub enum Scope {
     /// The plan is of the whole set, and the file must be just what it describes.
     Whole,
-    /// The plan is of what an interrupted deletion left, and its cells must be in the file. Rows and sums cannot be
-    /// placed without the other parts, so they are passed over if the file was verified when it was written.
+    /// The plan is of what an interrupted deletion left, and its cells must be in the file. Rows, sums and shared
+    /// planes cannot be placed without the other parts, so they are passed over if the whole set was verified before.
     Remains { was_verified: bool },
 }
 
@@ -93,8 +93,15 @@ impl Verifier<'_> {
                     form(object)
                 )));
             }
-            for name in object.attributes.iter().chain(&*found.attributes).map(|attribute| &attribute.name) {
-                let (wanted, held) = (object.attribute(name), found.attribute(name));
+            let [wanted, held] = [object, found].map(|object| {
+                object
+                    .attributes
+                    .iter()
+                    .map(|attribute| (&attribute.name, &attribute.value))
+                    .collect::<IndexMap<_, _>>()
+            });
+            for &name in wanted.keys().chain(held.keys()) {
+                let (wanted, held) = (wanted.get(name), held.get(name));
                 if wanted != held && (path, name.as_str()) != ("/", provenance::ATTRIBUTE) {
                     let [wanted, held] = [wanted, held]
                         .map(|value| value.map_or("absent".into(), |value| format!("{value} ({})", value.datatype)));
@@ -160,7 +167,7 @@ impl Verifier<'_> {
             }
         }
         if creation.filters.iter().all(codec::is_ours) {
-            let size = creation.chunk.iter().flatten().product::<u64>() as usize * merged.dataset.datatype.size();
+            let size = merged.dataset.chunk_bytes();
             let source = gather.source(placed, copies[0].0)?;
             scratch
                 .codec

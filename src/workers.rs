@@ -81,7 +81,7 @@ impl Workers {
                 .unwrap_or_else(|| (std::thread::available_parallelism().map_or(1, usize::from) / sharers).max(1)),
             threads_are_fixed: options.threads.is_some(),
             memory: sys::memory_limit().map_or(asked, |limit| asked.min(limit / 4 / sharers as u64)),
-            // The other half is for the host, for outputs, and for the pipes of helper processes.
+            // The other half is for the host, for outputs, and for the sockets of helper processes.
             descriptors: (sys::free_descriptors() / 2).clamp(1, 1 << 14) as usize,
             shared: Arc::default(),
         }

@@ -69,6 +69,7 @@ def assert_same(actual, expected):
     """The same type, shape and bits."""
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    assert h5py.check_enum_dtype(actual.dtype) == h5py.check_enum_dtype(expected.dtype)
     if actual.dtype.names:
         for name in actual.dtype.names:
             assert_same(actual[name], expected[name])

@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 from damage import check_damage_is_refused
-from support import INCOMPLETE, INCONSISTENT, TESTDATA, assert_same, merge, read, refused, run, snapshot
+from support import INCOMPLETE, INCONSISTENT, OUTPUT, TESTDATA, assert_same, merge, read, refused, run, snapshot
 from whole_runs import assert_same_file, copy_sample, merge_in_place
 
 SET = "slab_virtual_s2"
@@ -132,3 +132,15 @@ def test_the_virtual_file_is_deleted_with_its_parts(tmp_path, parts):
     run("merge", tmp_path / "run", "--output-dir", tmp_path / "merged", "--delete-inputs")
     assert not snapshot(tmp_path / "run")
     assert_is_gathered_run(tmp_path / "merged" / f"{SET}.h5")
+
+
+def test_a_file_that_stores_the_tasks_itself_is_neither_replaced_nor_deleted(tmp_path, parts):
+    beside = tmp_path / "run" / f"{SET}.h5"
+    with h5py.File(beside, "r+") as file:
+        name = f"tasks/{next(iter(file['tasks']))}"
+        shape, dtype = file[name].shape, file[name].dtype
+        del file[name]
+        file[name] = np.full(shape, 42, dtype)
+    assert "exists" in refused(parts, beside, OUTPUT)
+    run("merge", *parts, "-o", tmp_path / "out.h5", "--delete-inputs")
+    assert (read(beside, name) == 42).all()

@@ -226,3 +226,21 @@ def test_finding_sets_opens_no_more_files_in_a_larger_run(tmp_path):
         assert "no set falls to this shard" in done.stderr
         opened.append(sum(f"{folder}/" in call.text for call in faults.calls(log)))
     assert 0 < opened[1] <= opened[0]
+
+
+def test_rows_of_one_rank_over_time_are_not_taken_for_a_set(tmp_path):
+    for rank, step in np.ndindex(2, 2):
+        with h5py.File(tmp_path / f"p_{rank}_{step}.h5", "w") as part:
+            part["x"] = [10 * step + rank]
+            part.attrs.update(myid=rank, nranks=2, concat_axis=0)
+    before = snapshot(tmp_path)
+    assert "--pattern" in run("merge", tmp_path, "--delete-inputs", code=INCONSISTENT).stderr
+    assert snapshot(tmp_path) == before
+
+
+def test_rows_whose_time_is_text_are_not_joined_over_time(tmp_path):
+    for step in range(3):
+        with h5py.File(tmp_path / f"out_{step:04}.h5", "w") as dump:
+            dump["x"] = [step]
+            dump.attrs.update(concat_axis=0, time=f"day {step}")
+    assert "could be the rank" in run("merge", tmp_path, code=INCONSISTENT).stderr

@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from support import INCOMPLETE, INCONSISTENT, ROOT, USAGE, assert_same, grid, merge, read, refused, run
+from whole_runs import edit
 
 FIELD = np.arange(7 * 9, dtype=">f4").reshape(7, 9)
 BOXES = grid(FIELD.shape, (2, 3))
@@ -27,15 +28,6 @@ def starts(box):
 def attributes(path, name="/"):
     with h5py.File(path) as file:
         return set(file[name].attrs) - {"h5stitch"}
-
-
-def change(path, name="/", **values):
-    with h5py.File(path, "r+") as file:
-        for key, value in values.items():
-            if value is None:
-                del file[name].attrs[key]
-            else:
-                file[name].attrs[key] = value
 
 
 def plain(folder, **attrs):
@@ -91,7 +83,7 @@ def test_integers_of_any_width_and_order_mean_the_same(tmp_path, out):
     parts = plain(tmp_path)
     for rank, (part, kind) in enumerate(zip(parts, ["u1", ">i2", "<u4", ">u8", "<f8", ">i4"])):
         values = {"global_offset": starts(BOXES[rank]), "global_shape": FIELD.shape, "rank": [rank], "nranks": 6}
-        change(part, **{key: np.array(value, kind) for key, value in values.items()})
+        edit(part, "/", **{key: np.array(value, kind) for key, value in values.items()})
     merge(parts, out)
     assert_same(read(out, "u"), FIELD)
 
@@ -215,14 +207,14 @@ def test_a_damaged_set_is_refused(tmp_path, out, attrs):
     if attrs:
         refused(parts[:3], out, INCOMPLETE)
     assert "dump.h5.6" in refused([*parts, shutil.copy(parts[1], tmp_path / "dump.h5.6")], out, INCONSISTENT)
-    change(parts[4], step=11)
+    edit(parts[4], "/", step=11)
     assert "11 in " + str(parts[4]) in refused(parts, out, INCONSISTENT)
 
 
 def test_offsets_from_one_get_advice(tmp_path, out):
     parts = plain(tmp_path)
     for part, box in zip(parts, BOXES):
-        change(part, global_offset=np.add(starts(box), 1))
+        edit(part, "/", global_offset=np.add(starts(box), 1))
     assert "--index-base 1" in refused(parts, out, INCOMPLETE)
 
 
@@ -254,13 +246,13 @@ def test_offsets_from_one_get_advice(tmp_path, out):
 )
 def test_absurd_marks_are_refused(tmp_path, out, values, words):
     parts = plain(tmp_path)
-    change(parts[5], **values)
+    edit(parts[5], "/", **values)
     assert words in refused(parts, out, INCONSISTENT)
 
 
 def test_a_far_offset_allocates_nothing(tmp_path, out):
     parts = plain(tmp_path)
-    change(parts[5], global_offset=[10**6, 10**6])
+    edit(parts[5], "/", global_offset=[10**6, 10**6])
     refused(parts, out, INCOMPLETE)
 
 

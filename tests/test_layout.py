@@ -6,7 +6,8 @@ import h5py
 import numpy as np
 import pytest
 from support import INCOMPLETE, INCONSISTENT, ROOT, USAGE, assert_same, grid, merge, read, refused, run
-from test_generic import BOXES, FIELD, attributes, change, plain, starts, write
+from test_generic import BOXES, FIELD, attributes, plain, starts, write
+from whole_runs import edit
 
 IPIC3D = ("--layout", ROOT / "examples/layouts/ipic3d.toml")
 FORTRAN = ("--layout", ROOT / "examples/layouts/fortran.toml")
@@ -110,7 +111,7 @@ def test_a_damaged_fortran_set_is_refused(tmp_path, out):
     assert "rank 5 of 6" in refused(parts[:-1], out, INCOMPLETE, *FORTRAN)
     copy = shutil.copy(parts[1], tmp_path / "dump.h5.6")
     assert "duplicate" in refused([*parts, copy], out, INCONSISTENT, *FORTRAN)
-    change(parts[0], "Header", istep=41)
+    edit(parts[0], "Header", istep=41)
     assert f"but 41 in {parts[0]}" in refused(parts, out, INCONSISTENT, *FORTRAN)
 
 
@@ -152,7 +153,7 @@ def test_a_hole_in_a_process_grid_is_filled_only_where_its_size_is_known(tmp_pat
 )
 def test_a_part_that_does_not_fit_the_grid_is_refused(tmp_path, out, values, code, words):
     parts, flags = on_grid(tmp_path)
-    change(parts[5], **values)
+    edit(parts[5], "/", **values)
     assert words in refused(parts, out, code, *flags)
 
 

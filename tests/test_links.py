@@ -2,7 +2,7 @@
 
 import h5py
 import numpy as np
-from support import INCONSISTENT, merge, placed, refused, write_parts
+from support import INCONSISTENT, USAGE, merge, placed, read, refused, write_parts
 
 
 def block(file, rank, name="x"):
@@ -102,3 +102,31 @@ def test_names_keep_their_bytes(tmp_path):
     with h5py.File(tmp_path / "out.h5") as merged:
         assert set(merged) == set(names)
         assert all(merged[name].shape == (8,) for name in names)
+
+
+def linked(file, rank):
+    fields = file.create_group("fields")
+    fields.attrs["global_offset"] = 2 * rank
+    fields["uniform"] = np.ones(2)
+    file["density"] = fields["uniform"]
+
+
+def test_any_name_of_a_dataset_may_place_it(tmp_path):
+    merge(parts := write_parts(tmp_path, 3, linked), tmp_path / "out.h5")
+    assert read(tmp_path / "out.h5", "density").shape == (6,)
+    (layout := tmp_path / "rows.toml").write_text('version = 1\n[[datasets]]\nmatch = "/density"\nplacement = "rows"')
+    assert "are one dataset" in refused(parts, tmp_path / "no.h5", INCONSISTENT, "--layout", layout)
+
+
+def test_leaving_out_one_name_never_loses_another(tmp_path):
+    parts = write_parts(tmp_path, 2, linked)
+    assert "/fields/uniform is another name" in refused(parts, tmp_path / "out.h5", USAGE, "--exclude", "density")
+
+
+def test_include_brings_a_soft_link_s_target(tmp_path):
+    def write(file, rank):
+        block(file, rank)
+        file["soft"] = h5py.SoftLink("x")
+
+    merge(write_parts(tmp_path, 2, write), tmp_path / "out.h5", "--include", "soft")
+    assert read(tmp_path / "out.h5", "soft").tolist() == list(range(8))

@@ -33,6 +33,7 @@ def test_fms_land_needs_the_number_of_files_where_they_do_not_state_it(count, tm
     assert "--expect-parts" in refused(tiles.parts, tmp_path / "out.nc", INCOMPLETE)
     refused(tiles.parts[:-1], tmp_path / "out.nc", INCOMPLETE, "--expect-parts", 5)
     assert_merges(tiles, tmp_path, "--expect-parts", 5)
+    run("verify", tmp_path / tiles.whole.name, *tiles.parts)
 
 
 def test_fms_regional_files_may_have_any_numbers(tmp_path):
@@ -143,3 +144,11 @@ def test_roms_misses_a_boundary_variable(tmp_path):
     parts = roms(tmp_path / "run").parts
     remove_variable(parts[3], "zeta_west")
     assert "/zeta_west" in refused(parts, tmp_path / "out.nc", INCOMPLETE)
+
+
+def test_croco_without_a_size_is_refused_if_its_last_tiles_are_land(tmp_path):
+    tiles = roms(tmp_path / "run", shape=(9, 12), ranks=(3, 3), land=(2, 5, 8), writer="croco")
+    for part in tiles.parts:
+        with h5py.File(part, "r+") as file:
+            file.attrs["partition_ucla"] = file.attrs["partition_ucla"][:4]
+    assert "do not state the size" in refused(tiles.parts, tmp_path / "out.nc", INCOMPLETE)

@@ -193,3 +193,59 @@ def test_verification_of_many_parts_misses_no_cell(tmp_path, storage):
         changed[tuple(cell)] = 1
         edit(output, lambda file, changed=changed: file["y"].write_direct(changed))
         assert f"/y{list(cell)} is 1.0" in run("verify", output, *parts, code=MISMATCH).stderr
+
+
+def test_text_that_is_not_utf_8_and_an_attribute_of_one_part_are_recorded(tmp_path):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [2])
+    edit(parts[0], lambda file: file.attrs.update(user=np.bytes_(b"B\xe4r")))
+    edit(parts[1], lambda file: file.attrs.update(user=np.bytes_(b"B\xf6r"), scale=10))
+    assert merge(parts, tmp_path / "out.h5")["differing"] == ["/@scale", "/@user"]
+
+
+def test_a_grid_on_some_ranks_does_not_prove_that_the_others_are_there(tmp_path):
+    def write(file, rank):
+        del file.attrs["nranks"]
+        file.create_dataset("particles/x", data=[rank]).attrs["concat_axis"] = 0
+        if rank < 2:
+            placed(file.create_dataset("surface", data=[rank]), rank).attrs["global_shape"] = 2
+
+    parts = write_parts(tmp_path, 3, write)
+    assert "--expect-parts" in refused(parts, tmp_path / "out.h5", INCOMPLETE, "--delete-inputs")
+
+
+def test_rows_that_fall_short_of_their_global_shape_are_incomplete(tmp_path):
+    def write(file, rank):
+        del file.attrs["nranks"]
+        file.create_dataset("x", data=[rank]).attrs.update(concat_axis=0, global_shape=3)
+
+    parts = write_parts(tmp_path, 3, write)
+    assert "2 of the 3 rows" in refused(parts[:2], tmp_path / "out.h5", INCOMPLETE)
+    merge(parts, tmp_path / "out.h5")
+
+
+def test_a_sum_needs_its_term_from_every_part(tmp_path):
+    parts = write_parts(tmp_path, 3, lambda file, rank: file.update({"e": [1.0]} if rank != 1 else {}))
+    (layout := tmp_path / "sum.toml").write_text('version = 1\n[[datasets]]\nmatch = "e"\nplacement = "sum"')
+    assert "dump.h5.1" in refused(parts, tmp_path / "out.h5", INCOMPLETE, "--layout", layout)
+
+
+def test_verify_keeps_the_recorded_flags_that_it_is_not_given(tmp_path):
+    parts = write_parts(tmp_path, 2, lambda file, rank: file.create_dataset("x", data=[rank]).attrs.update(lo=rank))
+    merge(parts, tmp_path / "out.h5", "--offset-attr", "lo", "--exclude", "none")
+    assert "the same" in run("verify", tmp_path / "out.h5", *parts, "--exclude", "none").stderr
+
+
+def test_an_output_is_not_done_for_inputs_from_elsewhere(tmp_path):
+    merge(write_blocks(tmp_path / "a", {"x": WHOLE}, [2]), tmp_path / "out.h5")
+    (tmp_path / "b").mkdir()
+    for inputs in ["b", "b/dump.h5.*", "typo/dump.h5.*", "b/dump.h5.0"]:
+        run("merge", inputs, "-o", "out.h5", code=INCOMPLETE, cwd=tmp_path)
+
+
+def test_an_absurd_element_is_refused(tmp_path):
+    def write(file, rank):
+        text = h5py.h5t.C_S1.copy()
+        text.set_size(2_000_000_000)
+        h5py.h5d.create(file.id, b"x", text, h5py.h5s.create_simple((1,)))
+
+    assert "64 MiB" in refused(write_parts(tmp_path, 2, write), tmp_path / "out.h5", INCOMPLETE, "--concat", "x")

@@ -175,3 +175,11 @@ def test_cells_whose_stored_size_is_damaged_do_not_pass_for_unwritten(tmp_path):
     patch(parts[1], struct.pack("<QQ", offset, 480), struct.pack("<QQ", offset, 0))
     merge(parts, tmp_path / "out.h5")
     assert_same(read(tmp_path / "out.h5", "x"), WHOLE)
+
+
+def test_another_run_s_external_file_is_not_taken_from_the_working_folder(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        parts = write_parts(tmp_path / name, 4, external)
+    os.truncate(f"{parts[1]}.raw", 100)
+    assert "cut short" in refused(parts, tmp_path / "out.h5", INCOMPLETE, cwd=tmp_path / "a")

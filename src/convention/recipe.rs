@@ -44,7 +44,7 @@ impl Recipe {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Placement {
     /// Whole in each part that has it. The copies must be equal.
     Replicated,
@@ -76,7 +76,7 @@ pub enum Winner {
 }
 
 /// Pieces at known offsets. [`Set::blocks`](super::Set::blocks) builds and checks them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Blocks {
     pub shape: Dims,
     /// Whether the parts state the shape. If not, it is the pieces' bounding box, and may hide a lost part.

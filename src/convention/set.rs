@@ -10,7 +10,7 @@ use smallvec::{SmallVec, smallvec};
 use super::{Blocks, Overlap, Piece, Placement, ReadDataset};
 use crate::error::Result;
 use crate::model::path::{self, Globs};
-use crate::model::{Array, Dataset, Dims, HashSet, IndexSet, Part, Region};
+use crate::model::{Array, Dataset, Dims, HashSet, Holders, IndexSet, Part, Region};
 use crate::options::Options;
 
 /// The user's choices by glob, which hold under every convention.
@@ -75,6 +75,7 @@ pub struct Set<'a> {
     pub parts: &'a [Part],
     /// The rank of each part. Where neither files nor names give one, its position.
     pub ranks: &'a [u64],
+    pub objects: Holders<'a>,
     pub companion: Option<&'a Part>,
     /// The file name of the output.
     pub output_name: &'a str,
@@ -88,13 +89,12 @@ pub struct Set<'a> {
 impl<'a> Set<'a> {
     /// The path of every object that any part has, in the parts' order.
     pub fn paths(&self) -> IndexSet<&'a str> {
-        let distinct = self.parts.chunk_by(|a, b| Arc::ptr_eq(&a.paths, &b.paths));
-        distinct.flat_map(|alike| alike[0].paths.iter().map(String::as_str)).collect()
+        self.objects.paths().collect()
     }
 
     /// The datasets for the convention to place: all but those that a flag has placed or excluded.
     pub fn datasets(&self) -> impl Iterator<Item = &'a str> {
-        self.paths().into_iter().filter(|path| {
+        self.objects.paths().filter(|path| {
             self.holders(path).next().is_some()
                 && self.selector.placement(path).is_none()
                 && !self.selector.exclude.cover(path)
@@ -103,12 +103,13 @@ impl<'a> Set<'a> {
 
     /// The parts that have a dataset, each with its index.
     pub fn holders(&self, path: &str) -> impl Iterator<Item = (usize, &'a Part, &'a Dataset)> {
-        self.parts.iter().enumerate().filter_map(move |(index, part)| Some((index, part, part.dataset(path)?)))
+        self.objects.of(path).filter_map(|(index, object)| Some((index, &self.parts[index], object.dataset()?)))
     }
 
     /// An attribute that must say the same in every part that has it.
     pub fn agreed(&self, object: &str, name: &str) -> Result<Option<&'a Array>> {
-        let mut values = self.parts.iter().filter_map(|part| Some((part, part.attribute(object, name)?)));
+        let mut values =
+            self.objects.of(object).filter_map(|(part, found)| Some((&self.parts[part], found.attribute(name)?)));
         let Some((first, expected)) = values.next() else { return Ok(None) };
         match values.find(|(_, value)| !value.means_same(expected)) {
             Some((part, value)) => Err(part.conflict(format_args!("{object}@{name}"), value, first, expected)),

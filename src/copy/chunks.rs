@@ -220,8 +220,8 @@ impl Copier<'_> {
             let source = self.gather.source(placed, part)?;
             let bytes = if first.is_none() { &mut buffers.chunk } else { &mut buffers.other };
             let Some(skipped) = reader.read_stored(source, &start, bytes)? else { return Ok(None) };
-            let whole_size = output.chunk.iter().flatten().product::<u64>() as usize * source.dataset.datatype.size();
-            codec::check_stored(&output.filters, skipped, bytes, whole_size)
+
+            codec::check_stored(&output.filters, skipped, bytes, source.dataset.chunk_bytes())
                 .map_err(|cause| source.corrupt(&start, cause))?;
             // Copies that are stored differently may still hold the same cells.
             if first.replace(skipped).is_some_and(|known| known != skipped || buffers.chunk != buffers.other) {

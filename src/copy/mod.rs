@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use jobs::Jobs;
+pub use spans::OWNERSHIP_STEP;
 pub use tiles::Tiling;
 
 use crate::error::{Error, Result};

@@ -11,7 +11,7 @@ use crate::progress;
 use crate::team::Team;
 
 /// Members' shares of the file meet only at multiples of this, so that no two nodes ever cache the same page.
-const OWNERSHIP_STEP: u64 = 4 << 20;
+pub const OWNERSHIP_STEP: u64 = 4 << 20;
 
 /// From the first byte of contiguous data in the file to the last.
 pub fn extent(tree: &Tree, offsets: &[Option<u64>]) -> Range<u64> {

@@ -83,7 +83,7 @@ pub fn group(files: Vec<PathBuf>, session: &Session, target: Target) -> Result<(
 
 fn doubt(name: &Name) -> Error {
     let path = name.path();
-    Error::inconsistent(format_args!("more than one number in {} could be the rank", path.display()))
+    Error::inconsistent(format_args!("more than one number in {} could be the rank, or none", path.display()))
         .about(&path)
         .hint("the files state neither rank nor step; say which is which, as in --pattern 'base_{rank}_{step}.h5'")
 }
@@ -138,10 +138,11 @@ impl Family<'_> {
     }
 
     /// The number in which two files differ that go together.
-    fn by_pairs(&self, numbers: &Range<usize>) -> Option<Verdict> {
+    fn by_pairs(&self, candidates: &Range<usize>) -> Option<Verdict> {
         let plan =
             |number| Some((number, self.pairs(number).iter().find_map(|pair| self.plan(pair).filter(is_distributed))?));
-        let mut fitting = numbers.clone().filter_map(plan).map(|(number, plan)| (number, Arc::new(plan))).collect_vec();
+        let mut fitting =
+            candidates.clone().filter_map(plan).map(|(number, plan)| (number, Arc::new(plan))).collect_vec();
         let last = fitting.last()?.0;
         if fitting.len() > 1 {
             fitting.retain(|(_, plan)| self.clocks_agree(plan));
@@ -151,7 +152,13 @@ impl Family<'_> {
             numbers.len() == fitting.len().min(MOST_NUMBERS_A_RANK)
                 && fitting.iter().all(|(_, plan)| moves_a_block(plan))
         };
-        Some(if numbers.len() == 1 || is_grid() {
+        let others_vary =
+            || candidates.clone().any(|number| !numbers.contains(&number) && !self.pairs(number).is_empty());
+        let is_certain = |plan: &Plan| {
+            let (agree, differ) = clocks_by_name(plan);
+            moves_a_block(plan) || self.states_ranks(plan) || !differ && (agree || !others_vary())
+        };
+        Some(if numbers.len() == 1 && fitting.iter().all(|(_, plan)| is_certain(plan)) || is_grid() {
             Verdict { numbers, is_doubtful: false }
         } else {
             Verdict { is_doubtful: true, ..last.into() }
@@ -184,11 +191,18 @@ impl Family<'_> {
         self.session.plan_sample(parts).ok()
     }
 
+    fn states_ranks(&self, plan: &Plan) -> bool {
+        let read = |part: &Part, path: &str| self.session.read_whole(part, path);
+        let identity =
+            self.session.conventions.detect(&plan.parts).and_then(|found| found.identify(&plan.parts[0], &read));
+        identity.is_ok_and(|identity| identity.rank.is_some())
+    }
+
     /// A plan compares attributes, but some codes keep the time in a dataset.
     fn clocks_agree(&self, plan: &Arc<Plan>) -> bool {
         let (gather, scratch) =
             (Gather::new(plan.clone(), Route::Tuned, &self.session.workers), &mut Scratch::default());
-        let clocks = plan.placed.iter().filter(|placed| is_replicated(placed));
+        let clocks = plan.placed.iter().filter(|placed| placed.is_replicated());
         clocks
             .filter(|placed| (1..=LARGEST_CLOCK).contains(&plan.dataset(placed).bytes()))
             .all(|placed| gather.read(placed, &plan.dataset(placed).whole(), scratch).is_ok())
@@ -220,12 +234,20 @@ fn is_no_output(part: &Part) -> bool {
     part.attribute("/", provenance::ATTRIBUTE).is_none()
 }
 
-fn is_replicated(placed: &Placed) -> bool {
-    matches!(placed.origin, Origin::Pieces { arrangement: Arrangement::Replicated, .. })
+/// Whether the files share something that is named like a time, and whether they differ in such a text.
+///
+/// Rows say nothing of their place, so the files of one rank fit together as well as those of one step do.
+fn clocks_by_name(plan: &Plan) -> (bool, bool) {
+    let is_clock = |name: &str| ["time", "step", "cycle", "iter"].iter().any(|word| name.to_lowercase().contains(word));
+    let attributes =
+        plan.tree.objects.iter().flat_map(|object| object.attributes.iter().map(|attribute| &*attribute.name));
+    let datasets = plan.placed.iter().filter(|placed| placed.is_replicated()).map(|placed| plan.path(placed));
+    let differ = plan.differing.keys().any(|name| name.starts_with("/@") && is_clock(name));
+    (plan.step.is_some() || attributes.chain(datasets).any(is_clock), differ)
 }
 
 fn is_distributed(plan: &Plan) -> bool {
-    !plan.placed.iter().all(is_replicated)
+    !plan.placed.iter().all(Placed::is_replicated)
 }
 
 /// Whether the files' own metadata puts them in different places.

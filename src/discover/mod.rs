@@ -19,6 +19,7 @@ use crate::options::Options;
 use crate::plan::Plan;
 use crate::provenance::Provenance;
 use crate::session::Session;
+use crate::text;
 
 /// The files of one dump, and the name of their merged file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,7 +61,7 @@ impl FoundSet {
 
 /// All inputs as one set. Of a folder, that is its one set, or else its HDF5 files.
 pub fn one_set(inputs: &[PathBuf], output: &Path, session: &Session) -> Result<FoundSet> {
-    let Listing { mut named, found, globs, faults, .. } = Listing::new(inputs, &session.workers)?;
+    let Listing { mut named, found, globs, folders, faults, .. } = Listing::new(inputs, &session.workers)?;
     faults.into_iter().next().map_or(Ok(()), Err)?;
     // On a rerun, a glob may match the output, or nothing since its parts have been deleted.
     let record = Provenance::read(output).ok().flatten();
@@ -82,6 +83,17 @@ pub fn one_set(inputs: &[PathBuf], output: &Path, session: &Session) -> Result<F
     }
     if record.is_some() {
         named.retain(|path| path.file_name() != output.file_name() || !crate::sys::is_same_file(path, output));
+    }
+    // With no part left, only the place of the inputs shows that this output is theirs. The run may have been moved.
+    if let Some(record) = record.filter(|_| !named.iter().any(|part| part.exists())) {
+        let first = record.parts.first().map(|part| text::to_path(&record.folder).join(text::to_path(&part.name)));
+        let homes = [first.unwrap_or_default(), names::real_folder(output)];
+        let of_globs = globs.iter().flat_map(|glob| &glob.folders);
+        let places =
+            folders.iter().chain(of_globs).map(PathBuf::as_path).chain(named.iter().map(|part| names::folder_of(part)));
+        if !places.dedup().map(names::real).any(|place| homes.iter().any(|home| home.starts_with(&place))) {
+            return Err(no_set(inputs).hint(format_args!("{} was merged from {}", output.display(), record.folder)));
+        }
     }
     Ok(FoundSet::new(output.to_owned(), named))
 }

@@ -21,8 +21,6 @@ use crate::{sys, text};
 const BLOCK: u64 = 1 << 20;
 /// What each rank writes into a shared file: no multiple of any page or sector.
 const RECORD: u64 = 1000;
-/// Where the shares of a merge meet.
-const ALIGNMENT: u64 = 4 << 20;
 
 type Locker = fn(&File, FlockOperation) -> rustix::io::Result<()>;
 
@@ -121,7 +119,7 @@ fn probe_files(prober: &mut Prober, folder: &Path, size: u64, scratch: &Scratch)
     let shared = text::to_path(&prober.team.lead(Phase::Probe, || Ok(text::from_path(name.unwrap_or_default())))?);
     let path = shared.clone();
     if prober.run(Probe::Shared, move || open(&path).map(drop))?.is_some() {
-        probe_visibility(prober, Probe::AlignedWrites, &shared, ALIGNMENT, scratch)?;
+        probe_visibility(prober, Probe::AlignedWrites, &shared, crate::copy::OWNERSHIP_STEP, scratch)?;
         probe_visibility(prober, Probe::UnalignedWrites, &shared, RECORD, scratch)?;
         for (probe, locker) in working_locks {
             probe_exclusion(prober, probe, locker, &shared, scratch)?;

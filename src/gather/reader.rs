@@ -11,6 +11,7 @@ use crate::codec::{self, Codec};
 use crate::error::{Error, Result};
 use crate::h5::{OpenDataset, OpenFile};
 use crate::model::{Array, Data, Dataset, Part, Region, Storage, Value, chunk_index, strides};
+use crate::options::Options;
 use crate::workers::Workers;
 
 /// What libhdf5 takes for each open file.
@@ -25,6 +26,12 @@ pub enum Route {
     Checking,
     /// Through libhdf5 alone.
     Library,
+}
+
+impl Route {
+    pub fn of(options: &Options) -> Self {
+        if options.through_libhdf5 { Self::Library } else { Self::Tuned }
+    }
 }
 
 /// A dataset in a part.
@@ -244,8 +251,8 @@ impl Reader {
         let Some(skipped) = self.read_stored(source, &chunk.start, &mut bytes)? else {
             return Ok(Data::Flat(dataset.fill().bytes().repeat(chunk.cells() as usize)));
         };
-        let size = chunk.cells() as usize * dataset.datatype.size();
-        let decoded = scratch.codec.decode(&dataset.creation.filters, skipped, &mut bytes, size);
+
+        let decoded = scratch.codec.decode(&dataset.creation.filters, skipped, &mut bytes, dataset.chunk_bytes());
         decoded.map(|()| Data::Flat(bytes)).map_err(|cause| source.corrupt(&chunk.start, cause))
     }
 

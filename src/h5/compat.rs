@@ -3,7 +3,7 @@
 use hdf5_sys::h5::{herr_t, hsize_t};
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::H5P_DEFAULT;
-use hdf5_sys::{h5d, h5o, h5t};
+use hdf5_sys::{h5d, h5o};
 
 use super::Fault;
 use super::handle::{Id, call, open};
@@ -80,12 +80,9 @@ pub fn complex_type(_base: &Id) -> Result<Id, Fault> {
 /// The type of the references that 1.12 added.
 pub fn any_reference_type() -> Result<Id, Fault> {
     #[cfg(hdf5_1_12)]
-    return Ok(open!(h5t::H5Tcopy(*h5t::H5T_STD_REF)));
+    return Ok(open!(hdf5_sys::h5t::H5Tcopy(*hdf5_sys::h5t::H5T_STD_REF)));
     #[cfg(not(hdf5_1_12))]
-    {
-        use h5t as _;
-        Err("these references need libhdf5 1.12".into())
-    }
+    Err("these references need libhdf5 1.12".into())
 }
 
 /// Since 1.14.4, libhdf5 takes a number that leaves half its bits unused for damage. Users of n-bit write those.

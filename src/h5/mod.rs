@@ -1,7 +1,8 @@
 //! Everything that calls libhdf5.
 //!
-//! libhdf5 is not thread-safe, so each call is made inside [`locked`]. The `unsafe` blocks here rely on that, on
-//! identifiers being live while an [`Id`](handle::Id) owns them, and on buffers being sized from the type and space.
+//! libhdf5 is not thread-safe, so each call but `H5free_memory` is made inside [`locked`]. The `unsafe` blocks here
+//! rely on that, on identifiers being live while an [`Id`](handle::Id) owns them, and on buffers being sized from the
+//! type and space.
 
 #![allow(unsafe_code)]
 

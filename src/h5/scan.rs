@@ -25,6 +25,7 @@ use crate::text;
 
 const DEEPEST_GROUP: usize = 256;
 const MOST_BYTES: u64 = 1 << 60;
+const LARGEST_ELEMENT: usize = 64 << 20;
 
 /// Scans the parts of one set, each faster for what the last one showed.
 #[derive(Default)]
@@ -202,6 +203,12 @@ impl Walk<'_> {
                     creation: Arc::default(),
                     storage: crate::model::Storage::Unallocated,
                 };
+                if dataset.datatype.size() > LARGEST_ELEMENT {
+                    return Err(format!(
+                        "its elements of {} bytes are beyond the limit of 64 MiB",
+                        dataset.datatype.size()
+                    ));
+                }
                 if dataset.bytes() > MOST_BYTES {
                     return Err(format!("its shape {:?} is impossibly large", dataset.shape));
                 }

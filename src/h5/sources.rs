@@ -9,7 +9,7 @@ use hdf5_sys::h5s::{H5S_sel_type, H5Sget_select_npoints, H5Sget_select_type};
 use super::handle::{Id, call, fetch_string, from_c, open, to_c};
 use super::{Fault, Input, space};
 use crate::model::{HashMap, Region};
-use crate::text;
+use crate::{names, text};
 
 const DEEPEST_SOURCE: usize = 8;
 
@@ -103,6 +103,7 @@ pub fn find_external(properties: &Id, part: &Path, bytes: u64) -> Result<bool, F
         }
         Ok(())
     };
-    let beside = check(part.parent().unwrap_or(Path::new("")));
-    beside.map(|()| true).or_else(|fault: Fault| check(Path::new("")).map(|()| false).map_err(|_| fault))
+    // From a folder that is not above the part, a file of that name would be another run's.
+    let ran_here = || names::real_folder(part).starts_with(names::real(Path::new(""))) && check(Path::new("")).is_ok();
+    check(names::folder_of(part)).map(|()| true).or_else(|fault: Fault| ran_here().then_some(false).ok_or(fault))
 }

@@ -67,7 +67,7 @@ impl<'a> Writer<'a> {
         let path = &self.tree.paths[object];
         self.checked(|| {
             let dataset = self.tree.objects[object].dataset().ok_or("it is not a dataset")?;
-            let mut open = self.datasets.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut open = crate::workers::lock(&self.datasets);
             if !open.contains_key(&object) {
                 if open.len() >= MOST_OPEN_DATASETS {
                     open.shift_remove_index(0).map_or(Ok(()), |(_, id)| id.close())?;

@@ -177,7 +177,7 @@ impl Inspection {
         if session.options.check_ghosts {
             self.ghosts = Some(ghosts::check(&plan, session)?);
         }
-        let shortfall = plan.shortfall.clone().filter(|_| !session.options.allow_missing);
+        let shortfall = plan.refusal(session.options);
         unreadable.or(shortfall).or(set.fault.clone()).map_or(storable, Err)?;
         set.check_against_siblings(&plan, session.options)?;
         self.ghosts.as_ref().map_or(Ok(()), |ghosts| ghosts.verdict(&self.output))
@@ -244,13 +244,13 @@ fn placement(placed: &Placed) -> Placement {
 }
 
 fn route(plan: &Plan, placed: &Placed) -> Route {
-    let (dataset, path) = (plan.dataset(placed), plan.path(placed));
+    let dataset = plan.dataset(placed);
     let needs_library = |dataset: &crate::model::Dataset| {
         matches!(dataset.storage, Storage::Indirect | Storage::External { .. })
             || !dataset.datatype.is_flat()
             || dataset.creation.filters.iter().any(|filter| !codec::is_ours(filter) && h5::has_filter(filter))
     };
-    let mut sources = placed.parts().into_iter().filter_map(|part| plan.parts[part].dataset(path));
+    let mut sources = plan.sources(placed).into_iter();
     match dataset.storage {
         _ if dataset.is_empty() => Route::Empty,
         Storage::Unallocated => Route::Empty,

@@ -101,6 +101,7 @@ impl Array {
     }
 
     /// A one-axis array of 64-bit integers.
+    #[cfg(test)]
     pub fn from_integers(values: &[i64]) -> Self {
         let data = Data::Flat(values.iter().flat_map(|value| value.to_le_bytes()).collect());
         Self { datatype: Arc::new(Datatype::I64), shape: Some(smallvec![values.len() as u64]), data }
@@ -163,9 +164,18 @@ impl Array {
 
     /// The elements of a string type, without terminator and padding.
     pub fn texts(&self) -> Option<Vec<String>> {
+        self.decoded(|bytes| String::from_utf8_lossy(bytes).into_owned())
+    }
+
+    /// As [`Self::texts`], but bytes that are not UTF-8 stay distinct, and can be turned back.
+    pub fn exact_texts(&self) -> Option<Vec<String>> {
+        self.decoded(crate::text::from_bytes)
+    }
+
+    fn decoded(&self, decode: fn(&[u8]) -> String) -> Option<Vec<String>> {
         let trim = |bytes: &[u8]| {
             let end = bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len());
-            String::from_utf8_lossy(bytes[..end].trim_ascii_end()).into_owned()
+            decode(bytes[..end].trim_ascii_end())
         };
         let string = |value: &Value| if let Value::Bytes(bytes) = value { trim(bytes) } else { String::new() };
         match *self.datatype {
@@ -255,7 +265,7 @@ impl Array {
             return self.wide_integers().is_some_and(|values| Some(values) == other.wide_integers());
         }
         let float_bits = |array: &Self| Some(array.floats()?.into_iter().map(f64::to_bits).collect_vec());
-        self.texts().is_some_and(|texts| Some(texts) == other.texts())
+        self.exact_texts().is_some_and(|texts| Some(texts) == other.exact_texts())
             || self.datatype != other.datatype && float_bits(self).is_some_and(|bits| Some(bits) == float_bits(other))
     }
 

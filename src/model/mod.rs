@@ -2,6 +2,7 @@
 
 mod array;
 mod datatype;
+mod holders;
 mod part;
 pub mod path;
 mod region;
@@ -9,6 +10,7 @@ mod storage;
 
 pub use array::{Array, Data, Reference, Selection, Value};
 pub use datatype::{Bits, Datatype, FloatFields, Member, Padding, ReferenceKind};
+pub use holders::Holders;
 pub use part::{Attribute, Dataset, Kind, Object, Part, Stamp, Tree};
 pub use region::{Dims, Region, strides};
 pub use storage::{Creation, Filter, Storage, StoredChunk, UNLIMITED, chunk_index};

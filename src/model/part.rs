@@ -109,6 +109,11 @@ impl Dataset {
         if self.null { 0 } else { self.whole().cells().saturating_mul(self.datatype.size() as u64) }
     }
 
+    /// The size of a chunk's cells in memory.
+    pub fn chunk_bytes(&self) -> usize {
+        self.creation.chunk.iter().flatten().product::<u64>() as usize * self.datatype.size()
+    }
+
     /// The memory that a cell takes. For variable-length data it is an estimate: that is never compressed, so it
     /// cannot average more than its share of the file.
     pub fn cell_weight(&self, holder: &Part) -> u64 {

@@ -73,7 +73,7 @@ pub fn open(
         _ => error,
     };
     let plan = session.plan(&parts, &provenance::file_name(&found.output), Team::default()).map_err(explain)?;
-    if let Some(error) = plan.shortfall.clone().filter(|_| !options.allow_missing) {
+    if let Some(error) = plan.refusal(options) {
         return Err(error.hint("--allow-missing reads the hole as the fill value"));
     }
     let mut members: HashMap<usize, Vec<usize>> = HashMap::default();

@@ -40,9 +40,9 @@ pub type Convert<'a, U> = &'a (dyn Fn(Vec<U>) -> Result<Vec<U>> + Sync);
 impl Source {
     pub fn new(plan: Arc<Plan>, session: &Session) -> Self {
         let workers = &session.workers;
-        let route = if session.options.through_libhdf5 { Route::Library } else { Route::Tuned };
+
         Self {
-            gather: Gather::new(plan, route, workers),
+            gather: Gather::new(plan, Route::of(session.options), workers),
             threads: workers.threads(),
             memory: workers.memory,
             cheapest_tile: if workers.storage_is_slow() { 16 << 10 } else { 256 << 10 },

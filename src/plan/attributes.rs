@@ -8,13 +8,13 @@ use smallvec::smallvec;
 use super::Plan;
 use crate::convention::{Edit, Recipe, Selector};
 use crate::error::Result;
-use crate::model::{Array, Attribute, Data, Datatype, IndexMap, Object, Padding, Value};
+use crate::model::{Array, Attribute, Data, Datatype, Holders, IndexMap, Object, Padding, Value};
 use crate::provenance;
 
 pub fn merge(plan: &mut Plan, recipe: &Recipe, selector: &Selector) -> Result<()> {
+    let objects = Holders::new(&plan.parts);
     for (index, path) in plan.tree.paths.clone().iter().enumerate() {
-        let holders =
-            plan.parts.iter().enumerate().filter_map(|(index, part)| Some((index, part.object(path)?))).collect_vec();
+        let holders = objects.of(path).collect_vec();
         let edits = recipe.edits.get(path).map_or(&[][..], Vec::as_slice);
         let mut merger = Merger { plan, path, edits, selector, differing: Vec::new() };
         let attributes = merger.all(&holders)?;
@@ -57,9 +57,9 @@ impl Merger<'_> {
         if self.path == "/" {
             by_name.shift_remove(provenance::ATTRIBUTE);
         }
-        let mut merged = Vec::new();
+        let (mut merged, ranked) = (Vec::new(), holders.partition_point(|holder| holder.0 < self.plan.ranks.len()));
         for (name, copies) in by_name {
-            if let Some(value) = self.one(name, &copies)? {
+            if let Some(value) = self.one(name, &copies, ranked)? {
                 let first = copies.first().map(|copy| copy.1).filter(|first| first.value.datatype == value.datatype);
                 let committed = first
                     .and_then(|first| first.committed.clone())
@@ -70,7 +70,8 @@ impl Merger<'_> {
         Ok(merged)
     }
 
-    fn one(&mut self, name: &str, copies: &[(usize, &Attribute)]) -> Result<Option<Array>> {
+    /// `holders` is the number of ranks that have the object.
+    fn one(&mut self, name: &str, copies: &[(usize, &Attribute)], holders: usize) -> Result<Option<Array>> {
         let (path, per_rank) = (self.path, &self.selector.per_rank);
         let edit = self.edits.iter().find(|edit| edit.0 == name).map(|edit| &edit.1);
         // A glob that names the attribute always stacks it; one that only covers its object does if it differs.
@@ -93,20 +94,15 @@ impl Merger<'_> {
         }
         let (first, value) = copies[0];
         let odd = copies.iter().find(|(_, other)| !std::ptr::eq(*other, value) && !other.means_same(value));
+        let is_in_all_or_none = [0, holders].contains(&copies.partition_point(|copy| copy.0 < self.plan.ranks.len()));
+        let may_differ = || {
+            matches!(edit, Some(Edit::Lowest))
+                || copies.iter().all(|(_, value)| matches!(*value.datatype, Datatype::Text { .. }))
+        };
         match odd {
             _ if must_stack || may_stack && odd.is_some() => self.stack(name, &copies).map(Some),
-            None => Ok(Some(value.clone())),
-            Some(_)
-                if matches!(edit, Some(Edit::Lowest))
-                    || copies.iter().all(|(_, value)| matches!(*value.datatype, Datatype::Text { .. })) =>
-            {
-                let spelled = |value: &Array| value.text().unwrap_or_else(|| value.spelled().join(", "));
-                self.record(name, |part| {
-                    copies.binary_search_by_key(&part, |copy| copy.0).ok().map(|at| spelled(copies[at].1))
-                });
-                Ok(Some(value.clone()))
-            }
-            Some(&(part, other)) => {
+            None if is_in_all_or_none => Ok(Some(value.clone())),
+            Some(&(part, other)) if !may_differ() => {
                 let parts = &self.plan.parts;
                 // The part that most disagree with is the one at fault.
                 let first_is_odd = copies.iter().filter(|copy| copy.1.means_same(other)).count() * 2 > copies.len();
@@ -114,6 +110,15 @@ impl Merger<'_> {
                     if first_is_odd { ((first, value), (part, other)) } else { ((part, other), (first, value)) };
                 let error = parts[odd].conflict(format_args!("{path}@{name}"), mine, &parts[usual], theirs);
                 Err(error.hint(format_args!("the parts may be from different steps or runs; if it is meant to differ, --per-rank {name} keeps it as an array by rank")))
+            }
+            _ => {
+                let spelled = |value: &Array| {
+                    value.exact_texts().filter(|texts| texts.len() == 1).unwrap_or_else(|| value.spelled()).join(", ")
+                };
+                self.record(name, |part| {
+                    copies.binary_search_by_key(&part, |copy| copy.0).ok().map(|at| spelled(copies[at].1))
+                });
+                Ok(Some(value.clone()))
             }
         }
     }
@@ -158,11 +163,13 @@ impl Merger<'_> {
                 first.datatype.clone(),
                 Data::Nested(values.iter().flat_map(|value| value.values()).cloned().collect()),
             ))
-        } else if let Some(texts) = values.iter().map(|value| value.texts()).collect::<Option<Vec<_>>>() {
+        } else if let Some(texts) = values.iter().map(|value| value.exact_texts()).collect::<Option<Vec<_>>>() {
             let datatype = Datatype::Text { size: None, padding: Padding::NullTerminated, utf8: true };
             Some((
                 Arc::new(datatype),
-                Data::Nested(texts.concat().iter().map(|text| Value::Bytes(text.as_bytes().into())).collect()),
+                Data::Nested(
+                    texts.concat().iter().map(|text| Value::Bytes(crate::text::to_bytes(text)[..].into())).collect(),
+                ),
             ))
         } else {
             let integers = values

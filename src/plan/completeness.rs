@@ -8,7 +8,7 @@ use super::roster::{RankSource, Roster};
 use super::{Arrangement, Context, Coverage, Origin, Placed, Plan};
 use crate::convention::{Overlap, Recipe};
 use crate::error::{Error, Result};
-use crate::model::{HashMap, Region, path};
+use crate::model::{HashMap, HashSet, Region, path};
 use crate::report::Missing;
 
 /// The holes of a dataset that the report and the provenance list one by one.
@@ -117,7 +117,7 @@ pub fn judge(plan: &mut Plan, roster: &Roster, recipe: &Recipe, context: Context
         ranks: gaps.iter().map(|gap| [gap.start, gap.end - 1]).collect(),
         cells: holed.iter().map(list_holes).collect(),
     };
-    plan.proved = roster.count.is_some() || shape_is_stated || recipe.masked;
+    plan.proved = roster.count.is_some() || recipe.masked || shape_is_stated && spans_all_ranks(plan, &grids);
     (plan.missing, plan.shortfall) = (missing, shortfall);
     Ok(())
 }
@@ -141,6 +141,16 @@ fn grids<'a>(plan: &'a Plan, recipe: &Recipe) -> Vec<Grid<'a>> {
         _ => None,
     });
     datasets.chain(domain).collect()
+}
+
+/// Whether every part with cells of its own has some in a grid of a stated shape. If not, as beside a surface that lies
+/// on a few ranks, a lost part need leave no hole.
+fn spans_all_ranks(plan: &Plan, grids: &[Grid]) -> bool {
+    let stated = grids.iter().filter(|grid| grid.shape_is_stated).unique_by(|grid| Arc::as_ptr(grid.coverage));
+    let on_a_grid: HashSet<usize> =
+        stated.flat_map(|grid| grid.coverage.pieces.iter().map(|piece| piece.part)).collect();
+    let mut cut = plan.placed.iter().filter(|placed| !placed.is_replicated() && !placed.is_stacked());
+    on_a_grid.len() == plan.ranks.len() || cut.all(|placed| placed.parts().iter().all(|part| on_a_grid.contains(part)))
 }
 
 /// Two parts that own the same cells of every array are one part twice, whatever their names.

@@ -20,7 +20,7 @@ pub use placed::{Arrangement, Origin, Placed};
 
 use crate::convention::{Convention, ReadDataset, Selector, Set};
 use crate::error::{Error, Result};
-use crate::model::{Dataset, Part, Tree};
+use crate::model::{Dataset, Holders, Part, Storage, Tree};
 use crate::names::Pattern;
 use crate::options::Options;
 use crate::report::Missing;
@@ -69,6 +69,7 @@ impl Plan {
         let (ranked, companion) = parts.split_at(roster.ranks.len());
         let set = Set {
             parts: ranked,
+            objects: Holders::new(ranked),
             ranks: &roster.ranks,
             companion: companion.first(),
             output_name: context.output_name,
@@ -82,6 +83,7 @@ impl Plan {
         let mut placer = placed::Placer::new(&set, &parts, &recipe);
         let placed = placer.place_all(&mut tree)?;
         let domain = recipe.domain.as_ref().map(|blocks| placer.cover("the grid", blocks)).transpose()?;
+        drop(set);
         let mut plan = Self {
             convention: context.convention.name(),
             ranks: roster.ranks.clone(),
@@ -100,6 +102,22 @@ impl Plan {
         attributes::merge(&mut plan, &recipe, context.selector)?;
         completeness::judge(&mut plan, &roster, &recipe, context)?;
         Ok(plan)
+    }
+
+    /// Why the set is not whole, unless that is allowed.
+    pub fn refusal(&self, options: &Options) -> Option<Error> {
+        self.shortfall.clone().filter(|_| !options.allow_missing)
+    }
+
+    /// Whether the companion file stores cells where the parts' belong, and so is more than a view of them.
+    pub fn companion_has_cells(&self) -> bool {
+        let is_stored = |dataset: &Dataset| {
+            matches!(dataset.storage, Storage::Contiguous(_) | Storage::Chunks(_) | Storage::UnlistedChunks)
+                && !dataset.is_empty()
+        };
+        let cut = self.placed.iter().filter(|placed| !placed.is_replicated() && placed.coverage().is_some());
+        let companion = self.parts.get(self.ranks.len());
+        cut.filter_map(|placed| companion?.dataset(self.path(placed))).any(is_stored)
     }
 
     /// The parts that belong to a rank.

@@ -30,11 +30,14 @@ pub fn unite(parts: &[Part], recipe: &Recipe, selector: &Selector) -> Result<Tre
         }
         union.retain(|path, _| included.contains(*path));
     }
-    let orphans: HashSet<&str> = (union.iter())
-        .filter(|(_, (_, object))| matches!(&object.kind, Kind::HardLink(first) if !union.contains_key(first.as_str())))
-        .map(|(path, _)| *path)
-        .collect();
-    union.retain(|path, _| !orphans.contains(path));
+    for (path, (_, object)) in &union {
+        if let Kind::HardLink(first) = &object.kind
+            && !union.contains_key(first.as_str())
+        {
+            let error = Error::usage(format_args!("{path} is another name of {first}, which is left out"));
+            return Err(error.hint("keep both names, or leave out both"));
+        }
+    }
     Ok(Tree {
         user_block: parts[0].user_block.clone(),
         paths: Arc::new(union.keys().map(|&path| path.to_owned()).collect()),
@@ -47,10 +50,13 @@ fn included(union: &IndexMap<&str, (&Part, &Object)>, selector: &Selector) -> Ha
     let mut included = HashSet::default();
     let mut waiting: Vec<&str> = union.keys().copied().filter(|path| selector.include.cover(path)).collect();
     while let Some(path) = waiting.pop() {
-        let Some((_, object)) = union.get(path).filter(|_| included.insert(path.to_owned())) else { continue };
+        let Some((part, object)) = union.get(path).filter(|_| included.insert(path.to_owned())) else { continue };
         waiting.extend(path::parent(path));
         match &object.kind {
             Kind::HardLink(first) => waiting.push(first),
+            Kind::SoftLink(_) => {
+                waiting.extend(part.follow(path).and_then(|to| Some(*union.get_key_value(to.as_str())?.0)))
+            }
             Kind::Dataset(dataset) => waiting.extend(dataset.committed.as_deref()),
             _ => {}
         }

@@ -43,6 +43,10 @@ impl Placed {
         matches!(self.origin, Origin::Pieces { arrangement: Arrangement::PerRank, .. })
     }
 
+    pub fn is_replicated(&self) -> bool {
+        matches!(self.origin, Origin::Pieces { arrangement: Arrangement::Replicated, .. })
+    }
+
     pub fn coverage(&self) -> Option<&Arc<Coverage>> {
         if let Origin::Pieces { coverage, .. } = &self.origin { Some(coverage) } else { None }
     }

@@ -34,7 +34,7 @@ impl Plan {
     }
 
     /// The parts' datasets that it has cells from.
-    fn sources(&self, placed: &Placed) -> Vec<&Dataset> {
+    pub fn sources(&self, placed: &Placed) -> Vec<&Dataset> {
         placed.parts().into_iter().filter_map(|part| self.parts[part].dataset(self.path(placed))).collect()
     }
 

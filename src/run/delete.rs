@@ -72,8 +72,11 @@ pub fn delete_parts(plan: &Plan, output: &Path, verified: Stamp, session: &Sessi
     };
     // The last ranks go first: the rows of what an interruption leaves are then still in place, and can be verified.
     let ranked = plan.ranked_parts().iter().rev().collect_vec();
-    let is_input =
-        |part: &&Part| !sys::is_same_file(&part.path, output) && part.attribute("/", provenance::ATTRIBUTE).is_none();
+    let is_input = |part: &&Part| {
+        !plan.companion_has_cells()
+            && !sys::is_same_file(&part.path, output)
+            && part.attribute("/", provenance::ATTRIBUTE).is_none()
+    };
     let companion = plan.parts[ranked.len()..].iter().filter(is_input).collect_vec();
     session.workers.for_files(&[&ranked[..], &companion].concat(), unchanged)?;
     // Not by its times, which NFS may still be settling.

@@ -125,11 +125,13 @@ pub fn verify(
     })?;
     let mut options = record.as_ref().map_or_else(|| options.clone(), |record| options.or_shaped_as(&record.options));
     options.allow_missing |= record.as_ref().is_some_and(|record| record.missing.reason.is_some());
+    let whole = record.as_ref().filter(|record| record.proved_complete && !options.allow_missing);
+    options.expect_parts = options.expect_parts.or(whole.map(|record| record.count() as u64));
     let session = team.agree(Phase::Discover, || Session::new(&options, progress))?;
     let set = team.lead(Phase::Discover, || discover::one_set(inputs, merged, &session))?;
     let name = record.map_or_else(|| provenance::file_name(merged), |record| record.output);
     let plan = Arc::new(session.plan(&set.parts, &name, team)?);
-    plan.shortfall.clone().filter(|_| !options.allow_missing).map_or(Ok(()), Err)?;
+    plan.refusal(&options).map_or(Ok(()), Err)?;
     progress.planned(plan.bytes() / team.size() as u64);
     SetRun { set: &set, session: &session, team }.verify(&plan, merged, Scope::Whole)?;
     let report = Provenance::new(&plan, merged, &options).report(merged, Status::Verified);

@@ -125,8 +125,7 @@ impl SetRun<'_> {
         tree.objects[0].attributes = tree.objects[0].attributes.iter().cloned().chain([record.attribute()]).collect();
         session.progress.planned((record.bytes / team.size() as u64).saturating_mul(1 + u64::from(record.verified)));
         let (workers, progress) = (&session.workers, session.progress);
-        let gather =
-            Gather::new(plan.clone(), if options.through_libhdf5 { Route::Library } else { Route::Tuned }, workers);
+        let gather = Gather::new(plan.clone(), Route::of(options), workers);
         let raw_chunks =
             Copier { gather: &gather, workers, progress, output, temporary: &temporary, sync: !options.no_sync }
                 .run(&tree, team)?;
@@ -167,6 +166,7 @@ impl SetRun<'_> {
                 plan.parts.iter().position(|part| part.stamp.inode == inode && sys::is_same_file(&part.path, output));
             // A companion stands in for the merged file, which is meant to take its place.
             let is_stand_in = input == Some(plan.ranks.len())
+                && !plan.companion_has_cells()
                 && plan.parts[plan.ranks.len()].attribute("/", provenance::ATTRIBUTE).is_none();
             if input.is_some_and(|index| index < plan.ranks.len()) {
                 return Err(Error::unwritable(output, "it is one of the parts, and a part is never replaced"));

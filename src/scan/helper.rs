@@ -47,7 +47,7 @@ impl Drop for Helper {
 /// the input ends.
 ///
 /// # Errors
-/// If a pipe breaks, or the other end is not this version of h5stitch.
+/// If the channel breaks, or the other end is not this version of h5stitch.
 pub fn serve_scans() -> io::Result<()> {
     // Not through `Stdout`, which flushes at every line feed.
     let mut answers = std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?);

@@ -19,7 +19,7 @@ pub struct Mark {
 
 pub enum Claim {
     Block(Spans),
-    Rows { axis: usize },
+    Rows { axis: usize, total: Option<i64> },
     ById { ids: String, winner: Option<Winner> },
 }
 
@@ -45,7 +45,7 @@ impl Claim {
     pub fn agrees_with(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Block(mine), Self::Block(theirs)) => mine.len() == theirs.len(),
-            (Self::Rows { axis }, Self::Rows { axis: theirs }) => axis == theirs,
+            (Self::Rows { axis, .. }, Self::Rows { axis: theirs, .. }) => axis == theirs,
             (Self::ById { ids, winner }, Self::ById { ids: their_ids, winner: theirs }) => {
                 ids == their_ids && winner == theirs
             }
@@ -66,7 +66,7 @@ impl fmt::Display for Claim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Block(spans) => write!(f, "a block with {} offsets", spans.len()),
-            Self::Rows { axis } => write!(f, "rows along axis {axis}"),
+            Self::Rows { axis, .. } => write!(f, "rows along axis {axis}"),
             Self::ById { ids, winner: None } => write!(f, "by the ids in {ids}"),
             Self::ById { ids, winner: Some(Winner::Owner(marks) | Winner::GhostFlag(marks)) } => {
                 write!(f, "by the ids in {ids} with {marks}")
@@ -109,13 +109,21 @@ impl Mark {
 }
 
 fn rows(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
-    let Some(Numbers { values, depth, .. }) = at.numbers(&rule.concat_axis)? else {
-        return Ok(Mark { claim: Claim::Rows { axis: 0 }, depth: 0 });
+    let (axis, depth) = match at.numbers(&rule.concat_axis)? {
+        None => return Ok(Mark { claim: Claim::Rows { axis: 0, total: None }, depth: 0 }),
+        Some(Numbers { values, depth, .. }) => match *values {
+            [axis @ 0..32] => (axis as usize, depth),
+            _ => {
+                return Err(at
+                    .part
+                    .fault(format_args!("the concat_axis of {path} is {values:?}, not one axis counted from 0")));
+            }
+        },
     };
-    match *values {
-        [axis @ 0..32] => Ok(Mark { claim: Claim::Rows { axis: axis as usize }, depth }),
-        _ => Err(at.part.fault(format_args!("the concat_axis of {path} is {values:?}, not one axis counted from 0"))),
-    }
+    // A shape from further up is that of a grid.
+    let shape = (at.depth_of(&rule.global_shape) == Some(depth)).then(|| at.numbers(&rule.global_shape)).transpose()?;
+    let total = shape.flatten().and_then(|shape| shape.values.get(axis).copied());
+    Ok(Mark { claim: Claim::Rows { axis, total }, depth })
 }
 
 fn by_id(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {

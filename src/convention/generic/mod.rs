@@ -111,7 +111,7 @@ impl Convention for Generic {
             _ => None,
         });
         let grids = grids.unique_by(|(_, blocks)| blocks.pieces.as_ptr()).collect_vec();
-        (recipe.shortfall, recipe.advice) = (cut_short(set, &grids), advice(&grids));
+        (recipe.shortfall, recipe.advice) = (placer.shortfall.or_else(|| cut_short(set, &grids)), advice(&grids));
         // Beside datasets that fill the grid, one that is empty everywhere is just empty.
         if !grids.is_empty() {
             placements.extend(placer.hollow.iter().map(|path| (*path, Ok(Placement::Replicated))));

@@ -10,8 +10,8 @@ use super::lookup::{Lookup, ReadBefore, Site, depth};
 use super::marks::{Claim, Mark};
 use crate::convention::layout::{GHOST_FLAGS, GLOBAL_IDS, Layout, Method, OWNER_RANKS, Place, Rule};
 use crate::convention::{Axes, Overlap, Placement, Set};
-use crate::error::Result;
-use crate::model::{HashMap, HashSet, path};
+use crate::error::{Error, Result};
+use crate::model::{HashMap, HashSet, Kind, Object, path};
 
 pub struct Placer<'a> {
     set: &'a Set<'a>,
@@ -23,6 +23,10 @@ pub struct Placer<'a> {
     scopes: HashMap<usize, Scope<'a>>,
     /// The datasets that inherit a position but have no cell in any part.
     pub hollow: Vec<&'a str>,
+    /// The further names of each object that has any.
+    links: HashMap<&'a str, Vec<&'a str>>,
+    /// Evidence of lost rows or terms.
+    pub shortfall: Option<String>,
 }
 
 /// Datasets that inherit the same marks.
@@ -52,22 +56,75 @@ impl<'a> Placer<'a> {
                 }
             }
         }
-        Self { set, layout, read_before, marked, scopes: HashMap::default(), hollow: Vec::new() }
+        let mut links: HashMap<_, Vec<_>> = HashMap::default();
+        for path in set.objects.paths() {
+            // A link to a group above it only leads round in a circle.
+            if let Some((_, Object { kind: Kind::HardLink(first), .. })) = set.objects.of(path).next()
+                && !path::ancestors(path).contains(&first.as_str())
+            {
+                links.entry(first.as_str()).or_default().push(path);
+            }
+        }
+        Self {
+            set,
+            layout,
+            read_before,
+            marked,
+            scopes: HashMap::default(),
+            hollow: Vec::new(),
+            links,
+            shortfall: None,
+        }
     }
 
+    /// A dataset with several names takes the placement that any of them has.
     pub fn place(&mut self, path: &'a str) -> Result<Placement> {
-        let (set, index) = (self.set, self.layout.rule_for(path));
+        let (mut placement, mut named) = (self.place_as(path, path, self.nearest_marked(path))?, path.to_owned());
+        let links = path::ancestors(path)
+            .flat_map(|first| self.links.get(first).into_iter().flatten().map(move |link| (first, *link)));
+        for (first, link) in links.collect_vec() {
+            let name = format!("{link}{}", &path[first.len()..]);
+            let shared = Some(self.nearest_marked(path)).filter(|object| object.len() >= first.len());
+            let other = match self.set.selector.placement(&name) {
+                _ if self.set.selector.exclude.cover(&name) => continue,
+                Some(flagged) => flagged,
+                None => self.place_as(path, &name, shared.unwrap_or_else(|| self.nearest_marked(link)))?,
+            };
+            match (&placement, &other) {
+                (_, Placement::Replicated | Placement::Drop) | (Placement::Drop, _) => {}
+                (Placement::Replicated, _) => (placement, named) = (other, name),
+                _ if placement == other => {}
+                _ => {
+                    let error = Error::inconsistent(format_args!(
+                        "{named} and {name} are one dataset, but are placed in different ways"
+                    ));
+                    return Err(error.hint("state the placement on the dataset itself, or --exclude one name"));
+                }
+            }
+        }
+        Ok(placement)
+    }
+
+    fn nearest_marked(&self, path: &'a str) -> &'a str {
+        path::ancestors(path).find(|object| self.marked.contains(object)).unwrap_or("/")
+    }
+
+    /// By the rule for one of its names, and the marks that `object` has or inherits.
+    fn place_as(&mut self, path: &'a str, name: &str, object: &'a str) -> Result<Placement> {
+        let (set, index) = (self.set, self.layout.rule_for(name));
         let rule = &self.layout.rules[index];
         match rule.method {
             Some(Method::Replicated) => return Ok(Placement::Replicated),
             Some(Method::PerRank) => return Ok(Placement::PerRank),
             Some(Method::Drop) => return Ok(Placement::Drop),
             Some(Method::Sum) if rule.position.terms.is_empty() => {
+                if let Some(part) = set.parts.iter().find(|part| part.dataset(path).is_none()) {
+                    self.shortfall = Some(format!("{path}, a term of a sum, is missing from {part}"));
+                }
                 return set.blocks(path, Overlap::Sum, |_, _, _| Ok(Some(Axes::new()))).map(Placement::Blocks);
             }
             _ => {}
         }
-        let object = path::ancestors(path).find(|object| self.marked.contains(object)).unwrap_or("/");
         let key = (object, path::parent(path).filter(|_| has_relative_paths(rule)).unwrap_or("/"));
         let mut scope = self.scopes.remove(&index).filter(|scope| scope.key == key).unwrap_or_else(|| Scope {
             key,
@@ -86,14 +143,8 @@ impl<'a> Placer<'a> {
     }
 
     fn is_cut_alike(&self, a: &str, b: &str) -> bool {
-        self.set.parts.chunk_by(|a, b| Arc::ptr_eq(&a.paths, &b.paths)).all(|parts| {
-            let [a, b] = [a, b].map(|path| parts[0].paths.get_index_of(path));
-            parts.iter().all(|part| {
-                let form =
-                    |at: Option<usize>| part.objects[at?].dataset().map(|dataset| (&dataset.shape, dataset.null));
-                form(a) == form(b)
-            })
-        })
+        let forms = |path| self.set.holders(path).map(|(index, _, dataset)| (index, &dataset.shape, dataset.null));
+        forms(a).eq(forms(b))
     }
 
     fn by_marks(&mut self, path: &'a str, rule: &Rule, scope: &Scope) -> Result<Placement> {
@@ -116,7 +167,7 @@ impl<'a> Placer<'a> {
         let model =
             marked.iter().min_by_key(|(_, dataset, _)| (dataset.is_empty(), std::cmp::Reverse(dataset.shape.len())));
         let Some(&(first, dataset, mark)) = model else { return Ok(Placement::Replicated) };
-        let is_inherited = mark.depth < depth(path);
+        let is_inherited = object != path || mark.depth < depth(path);
         if is_inherited && dataset.shape.len() < mark.claim.axes() && rule.method != Some(Method::Sum) {
             return Ok(Placement::Replicated);
         }
@@ -129,7 +180,14 @@ impl<'a> Placer<'a> {
             return Err(set.parts[*index].conflict(what, &other.claim, &set.parts[first], &mark.claim));
         }
         match &mark.claim {
-            &Claim::Rows { axis } => Ok(Placement::Rows { axis }),
+            &Claim::Rows { axis, total } => {
+                let rows = marked.iter().filter(|held| !held.1.is_empty()).filter_map(|held| held.1.shape.get(axis));
+                let rows = rows.fold(0_i64, |sum, &rows| sum.saturating_add_unsigned(rows));
+                if let Some(total) = total.filter(|&total| has_cells && rows < total) {
+                    self.shortfall = Some(format!("the parts hold {rows} of the {total} rows of {path}"));
+                }
+                Ok(Placement::Rows { axis })
+            }
             Claim::ById { ids, .. } if set.holders(ids).next().is_none() && has_cells => {
                 Err(set.parts[first].fault(format_args!("{path} is placed by the ids in {ids}, which is missing")))
             }

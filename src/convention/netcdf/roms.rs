@@ -60,6 +60,12 @@ impl Convention for Roms {
         };
         let decomposition = Decomposition { set, spans: Spans::from_iter(spans), overlap: Overlap::Equal, masked };
         let mut recipe = decomposition.recipe(owns)?;
+        let is_reached = |direction: usize| partitions.iter().any(|partition| partition.ends_grid[direction]);
+        if masked && partitions[0].interior.is_none() && !(is_reached(XI) && is_reached(ETA)) {
+            recipe.shortfall = Some(
+                "its last row or column of tiles has no file, and the parts do not state the size of the grid".into(),
+            );
+        }
         recipe.drop_attributes("/", &[PARTITION, CROCO_PARTITION, INTERIOR, PROCESS_GRID]);
         recipe.drop_attributes("/", &OF_ONE_PART);
         Ok(recipe)
@@ -76,19 +82,21 @@ struct Partition {
     interior: Option<[i64; 2]>,
     /// The size of the process grid. It exceeds the count if land tiles are left out.
     tiles: i64,
+    /// Whether it may be the last tile in each direction.
+    ends_grid: [bool; 2],
 }
 
 impl Partition {
     fn of(part: &Part) -> Result<Self> {
         let [rank, count, xi, eta] = integers(part, "/", PARTITION)?;
         if let Some(ucla) = part.attribute("/", CROCO_PARTITION) {
-            let tiles = xi * eta;
+            let (tiles, ends_grid) = (xi * eta, [rank + 1 == xi, count + 1 == eta]);
             if ucla.count() == 4 {
                 let [rank, count, xi, eta] = integers(part, "/", CROCO_PARTITION)?;
-                return Ok(Self { rank, count, start: [xi, eta], interior: None, tiles });
+                return Ok(Self { rank, count, start: [xi, eta], interior: None, tiles, ends_grid });
             }
             let [rank, count, xi, eta, width, height] = integers(part, "/", CROCO_PARTITION)?;
-            return Ok(Self { rank, count, start: [xi, eta], interior: Some([width, height]), tiles });
+            return Ok(Self { rank, count, start: [xi, eta], interior: Some([width, height]), tiles, ends_grid });
         }
         let pair = |name| part.attribute("/", name).map(|_| integers::<2>(part, "/", name)).transpose();
         let (interior, tiles) = (pair(INTERIOR)?, pair(PROCESS_GRID)?.map_or(count, |[xi, eta]| xi * eta));
@@ -103,7 +111,7 @@ impl Partition {
                 "CROCO's attribute of that name holds no offsets; its parts need {CROCO_PARTITION}, which it writes when built with NCJOIN_UCLA"
             )));
         }
-        Ok(Self { rank, count, start: [xi, eta], interior, tiles })
+        Ok(Self { rank, count, start: [xi, eta], interior, tiles, ends_grid: [true; 2] })
     }
 }
 

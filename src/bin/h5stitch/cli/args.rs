@@ -10,11 +10,12 @@ use h5stitch::{AxisOrder, Chunks, Compress, Options, Shard, Size};
 const EXIT_CODES: &str = "\
 Exit codes:
   0  Done, or already done
-  1  The output could not be written, or exists
+  1  The output could not be written or exists, a rank is stuck, or h5stitch is at fault
   2  Wrong usage
   3  Incomplete: a part is missing, cut short or unreadable, or none was found
   4  Inconsistent: the parts contradict each other, or their layout is unknown
-  5  Verification found a difference";
+  5  Verification found a difference
+  128 + N  Stopped by signal N";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -119,7 +120,7 @@ pub struct Merge {
     /// Check and plan each set, and write nothing
     #[arg(long, help_heading = "Safety")]
     dry_run: bool,
-    /// Move all data through libhdf5: slower, and a check on the tuned route
+    /// Move all data through libhdf5: slower, but independent of our own reading and compression
     #[arg(long, help_heading = "Running", hide_short_help = true)]
     through_libhdf5: bool,
 }
@@ -173,17 +174,17 @@ pub struct Verify {
 #[derive(Args)]
 #[command(next_help_heading = "Placement")]
 pub struct Reading {
-    /// Use this convention in place of the detected one
+    /// In place of the detected one: vizschema, cholla, dedalus, gadget, fms, nemo, roms or generic
     #[arg(long, value_name = "NAME")]
     convention: Option<String>,
     /// A file that says where the placement is stored
     #[arg(long, value_name = "FILE.toml")]
     layout: Option<PathBuf>,
-    /// The attribute with a piece's offset [default: global_offset]
-    #[arg(long, value_name = "NAME")]
+    /// Where a piece's offset is, as in start, /Header@start or i0,j0 [default: global_offset]
+    #[arg(long, value_name = "SOURCE")]
     offset_attr: Option<String>,
-    /// The attribute with the size of the whole [default: global_shape]
-    #[arg(long, value_name = "NAME")]
+    /// Where the size of the whole is [default: global_shape]
+    #[arg(long, value_name = "SOURCE")]
     shape_attr: Option<String>,
     /// Ghost layers to drop: one number, one an axis, or a low and a high one an axis
     #[arg(long, value_name = "N", value_delimiter = ',')]
@@ -225,7 +226,7 @@ pub struct Reading {
     /// Worker threads [default: the job's CPUs, or more on slow storage]
     #[arg(long, value_name = "N", help_heading = "Running")]
     threads: Option<usize>,
-    /// Memory for data buffers [default: 512MiB]
+    /// Memory for data buffers [default: 512MiB, or a quarter of the job's limit]
     #[arg(long, value_name = "SIZE", help_heading = "Running")]
     memory: Option<Size>,
 }
