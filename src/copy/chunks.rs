@@ -2,6 +2,7 @@
 //! stores them.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -19,8 +20,10 @@ use crate::progress;
 use crate::team::{Phase, Team};
 use crate::workers::lock;
 
-/// Members hand over what they have prepared this often, which is also when they learn of another's failure.
-const ROUND: Duration = Duration::from_millis(250);
+/// Members hand over a batch when it is full, or after this long, so that a slow one holds up no other.
+const LONGEST_ROUND: Duration = Duration::from_secs(1);
+/// Larger messages cost more in fresh memory than they save in rounds.
+const BATCH_A_THREAD: u64 = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
 enum Packet<'a> {
@@ -60,6 +63,13 @@ impl Copier<'_> {
     /// Returns the number of chunks that were copied as they were stored.
     pub(super) fn copy_chunks(&self, team: Team, leader: Option<(&Writer, &Sink)>) -> Result<u64> {
         let (plan, in_rounds) = (&*self.gather.plan, team.size() > 1);
+        // The leader stores a round's batches at the start of the next, while the others are at work again.
+        let inbox = RefCell::new((Vec::new(), 0));
+        let store_inbox = || {
+            let (packets, _): (Vec<Packet>, u64) = inbox.take();
+            leader.map_or(Ok(()), |leader| packets.iter().try_for_each(|packet| self.store(leader, packet)))
+        };
+        let batch = (BATCH_A_THREAD * plan.budget.threads as u64).min(plan.budget.for_tiles() / 8);
         let mut jobs = None;
         let (mut done, raw_chunks) = (0, AtomicU64::new(0));
         loop {
@@ -77,16 +87,19 @@ impl Copier<'_> {
                     jobs
                 });
                 let (outbox, held, started) = (Mutex::new(Vec::new()), AtomicU64::new(0), Instant::now());
-                let send = |packet: Packet, weight: u64| match leader {
-                    Some(leader) => self.store(leader, &packet),
-                    None => {
-                        held.fetch_add(weight, Relaxed);
-                        lock(&outbox).push(packet.into_owned());
-                        Ok(())
+                store_inbox()?;
+                let send = |packet: Packet, weight: u64| {
+                    // The leader's count too, so that all end their round at about the same time.
+                    held.fetch_add(weight, Relaxed);
+                    match leader {
+                        Some(leader) => self.store(leader, &packet),
+                        None => {
+                            lock(&outbox).push(packet.into_owned());
+                            Ok(())
+                        }
                     }
                 };
-                let enough =
-                    || in_rounds && (started.elapsed() > ROUND || held.load(Relaxed) > self.workers.memory / 16);
+                let enough = || in_rounds && (started.elapsed() > LONGEST_ROUND || held.load(Relaxed) > batch);
                 done += self.workers.run_until(
                     jobs.threads(self.workers),
                     jobs.count() - done,
@@ -100,15 +113,22 @@ impl Copier<'_> {
                     },
                 )?;
                 let packets = std::mem::take(&mut *lock(&outbox));
-                Ok((Tally { jobs_left: jobs.count() - done, raw_chunks: raw_chunks.load(Relaxed) }, packets))
+                Ok((
+                    Tally { jobs_left: jobs.count() - done, raw_chunks: raw_chunks.load(Relaxed) },
+                    packets,
+                    if team.leads() { 0 } else { held.into_inner() },
+                ))
             };
             let total = team.reduce(
                 Phase::Chunks,
                 prepare,
-                |total: &mut Tally, (tally, packets): (Tally, Vec<Packet<'static>>)| {
-                    (total.jobs_left, total.raw_chunks) =
-                        (total.jobs_left + tally.jobs_left, total.raw_chunks + tally.raw_chunks);
-                    leader.map_or(Ok(()), |leader| packets.iter().try_for_each(|packet| self.store(leader, packet)))
+                |total: &mut Tally, (tally, packets, weight): (Tally, Vec<Packet<'static>>, u64)| {
+                    total.jobs_left += tally.jobs_left + packets.len() as u64;
+                    total.raw_chunks += tally.raw_chunks;
+                    let (mut waiting, held) = inbox.take();
+                    waiting.extend(packets);
+                    inbox.replace((waiting, held + weight));
+                    if held + weight > self.workers.memory / 8 { store_inbox() } else { Ok(()) }
                 },
             )?;
             if total.jobs_left == 0 {

@@ -16,7 +16,7 @@ pub use tiles::Tiling;
 use crate::error::{Error, Result};
 use crate::gather::Gather;
 use crate::h5::Writer;
-use crate::model::Tree;
+use crate::model::{Dataset, Tree};
 use crate::progress::Progress;
 use crate::sys;
 use crate::team::{Phase, Team};
@@ -56,15 +56,22 @@ impl Copier<'_> {
             Ok(offsets)
         })?;
         let raw_chunks = self.copy_chunks(team, leader.as_ref().map(|(writer, sink)| (writer, sink)))?;
+        // A little contiguous data, such as the axes of a compressed grid, is not worth sharing.
+        let contiguous = tree.objects.iter().zip(&offsets).filter_map(|(object, offset)| offset.and(object.dataset()));
+        let is_little = contiguous.map(Dataset::bytes).fold(0, u64::saturating_add) <= OWNERSHIP_STEP;
+        let writers = if is_little { Team::default() } else { team };
         // NFS writes whole cached pages, so no other node may open the file before libhdf5's writes have landed.
         let sink = team.agree(Phase::Close, || {
             let Some((writer, sink)) = leader else { return Ok(None) };
             writer.close().map_err(|cause| self.unwritable(cause))?;
-            if team.size() > 1 { self.finish(sink, true).map(|()| None) } else { Ok(Some(sink)) }
+            if writers.size() > 1 { self.finish(sink, true).map(|()| None) } else { Ok(Some(sink)) }
         })?;
         team.agree(Phase::Copy, || {
+            if is_little && !team.leads() {
+                return Ok(());
+            }
             let sink = sink.map_or_else(|| self.open(false), Ok)?;
-            self.copy_spans(team, &offsets, &sink)?;
+            self.copy_spans(writers, &offsets, &sink)?;
             self.finish(sink, self.sync)
         })?;
         Ok(raw_chunks)
