@@ -129,18 +129,17 @@ impl Workers {
     }
 
     /// Has up to `threads` threads, the caller's among them, take the numbers below `count` in order, each with a
-    /// state of its own. They stop early at an error, or once `enough` is true. Returns how many were taken.
-    pub fn run_until<S: Default>(
+    /// state of its own. They stop early at an error.
+    pub fn run<S: Default>(
         &self,
         threads: usize,
         count: u64,
-        enough: impl Fn() -> bool + Sync,
         work: impl Fn(&mut S, u64) -> Result<()> + Sync,
-    ) -> Result<u64> {
+    ) -> Result<()> {
         let (next, failed, failure) = (AtomicU64::new(0), AtomicBool::new(false), Mutex::new(None));
         let worker = || {
             let mut state = S::default();
-            while !failed.load(Relaxed) && !enough() {
+            while !failed.load(Relaxed) {
                 let index = next.fetch_add(1, Relaxed);
                 if index >= count {
                     break;
@@ -162,16 +161,7 @@ impl Workers {
             }),
         }
         let failure = lock(&failure).take();
-        failure.map_or(Ok(next.into_inner().min(count)), |(_, error)| Err(error))
-    }
-
-    pub fn run<S: Default>(
-        &self,
-        threads: usize,
-        count: u64,
-        work: impl Fn(&mut S, u64) -> Result<()> + Sync,
-    ) -> Result<()> {
-        self.run_until(threads, count, || false, work).map(drop)
+        failure.map_or(Ok(()), |(_, error)| Err(error))
     }
 
     /// The results, in the order of the items.

@@ -2,13 +2,12 @@
 //! stores them.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
-use std::sync::Mutex;
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::relay::Relay;
 use super::{Copier, Jobs, Sink, Tiling};
 use crate::codec;
 use crate::error::Result;
@@ -17,13 +16,10 @@ use crate::h5::{Writer, has_filter};
 use crate::model::{Data, Dims, Region, Storage};
 use crate::plan::Placed;
 use crate::progress;
-use crate::team::{Phase, Team};
-use crate::workers::lock;
+use crate::team::Team;
 
-/// Members hand over a batch when it is full, or after this long, so that a slow one holds up no other.
-const LONGEST_ROUND: Duration = Duration::from_secs(1);
 /// Larger messages cost more in fresh memory than they save in rounds.
-const BATCH_A_THREAD: u64 = 4 << 20;
+const LARGEST_BATCH: u64 = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
 enum Packet<'a> {
@@ -53,88 +49,35 @@ struct Buffers {
     scratch: Scratch,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Tally {
-    jobs_left: u64,
-    raw_chunks: u64,
-}
-
 impl Copier<'_> {
     /// Returns the number of chunks that were copied as they were stored.
     pub(super) fn copy_chunks(&self, team: Team, leader: Option<(&Writer, &Sink)>) -> Result<u64> {
-        let (plan, in_rounds) = (&*self.gather.plan, team.size() > 1);
-        // The leader stores a round's batches at the start of the next, while the others are at work again.
-        let inbox = RefCell::new((Vec::new(), 0));
-        let store_inbox = || {
-            let (packets, _): (Vec<Packet>, u64) = inbox.take();
-            leader.map_or(Ok(()), |leader| packets.iter().try_for_each(|packet| self.store(leader, packet)))
-        };
-        let batch = (BATCH_A_THREAD * plan.budget.threads as u64).min(plan.budget.for_tiles() / 8);
-        let mut jobs = None;
-        let (mut done, raw_chunks) = (0, AtomicU64::new(0));
-        loop {
-            let prepare = || {
-                let jobs = jobs.get_or_insert_with(|| {
-                    let mut jobs = Jobs::default();
-                    for (turn, placed) in plan.placed.iter().enumerate() {
-                        let dataset = plan.dataset(placed);
-                        if matches!(dataset.storage, Storage::Chunks(_) | Storage::Indirect) && !dataset.is_empty() {
-                            let tiling = Tiling::new(plan, placed, dataset);
-                            let share = team.share(tiling.count(), turn);
-                            jobs.add(placed, tiling, share);
-                        }
-                    }
-                    jobs
-                });
-                let (outbox, held, started) = (Mutex::new(Vec::new()), AtomicU64::new(0), Instant::now());
-                store_inbox()?;
-                let send = |packet: Packet, weight: u64| {
-                    // The leader's count too, so that all end their round at about the same time.
-                    held.fetch_add(weight, Relaxed);
-                    match leader {
-                        Some(leader) => self.store(leader, &packet),
-                        None => {
-                            lock(&outbox).push(packet.into_owned());
-                            Ok(())
-                        }
-                    }
-                };
-                let enough = || in_rounds && (started.elapsed() > LONGEST_ROUND || held.load(Relaxed) > batch);
-                done += self.workers.run_until(
-                    jobs.threads(self.workers),
-                    jobs.count() - done,
-                    enough,
-                    |buffers, job| {
-                        progress::check(self.progress)?;
-                        let Some((placed, tile)) = jobs.get(done + job) else { return Ok(()) };
-                        raw_chunks.fetch_add(self.prepare_tile(placed, &tile, buffers, &send)?, Relaxed);
-                        self.progress.advanced(tile.cells() * plan.dataset(placed).datatype.size() as u64);
-                        Ok(())
-                    },
-                )?;
-                let packets = std::mem::take(&mut *lock(&outbox));
-                Ok((
-                    Tally { jobs_left: jobs.count() - done, raw_chunks: raw_chunks.load(Relaxed) },
-                    packets,
-                    if team.leads() { 0 } else { held.into_inner() },
-                ))
-            };
-            let total = team.reduce(
-                Phase::Chunks,
-                prepare,
-                |total: &mut Tally, (tally, packets, weight): (Tally, Vec<Packet<'static>>, u64)| {
-                    total.jobs_left += tally.jobs_left + packets.len() as u64;
-                    total.raw_chunks += tally.raw_chunks;
-                    let (mut waiting, held) = inbox.take();
-                    waiting.extend(packets);
-                    inbox.replace((waiting, held + weight));
-                    if held + weight > self.workers.memory / 8 { store_inbox() } else { Ok(()) }
-                },
-            )?;
-            if total.jobs_left == 0 {
-                return Ok(total.raw_chunks);
+        let (plan, mut jobs) = (&*self.gather.plan, Jobs::default());
+        for (turn, placed) in plan.placed.iter().enumerate() {
+            let dataset = plan.dataset(placed);
+            if matches!(dataset.storage, Storage::Chunks(_) | Storage::Indirect) && !dataset.is_empty() {
+                let tiling = Tiling::new(plan, placed, dataset);
+                let share = team.share(tiling.count(), turn);
+                jobs.add(placed, tiling, share);
             }
         }
+        let relay = Relay::new(LARGEST_BATCH.min(plan.budget.for_tiles() / 16));
+        let send = |packet: Packet, weight: u64| match leader {
+            Some(leader) => self.store(leader, &packet),
+            None => relay.put(packet.into_owned(), weight),
+        };
+        let prepare = || {
+            let raw_chunks = AtomicU64::new(0);
+            self.workers.run(jobs.threads(self.workers), jobs.count(), |buffers, job| {
+                progress::check(self.progress).and_then(|()| relay.check_open())?;
+                let Some((placed, tile)) = jobs.get(job) else { return Ok(()) };
+                raw_chunks.fetch_add(self.prepare_tile(placed, &tile, buffers, &send)?, Relaxed);
+                self.progress.advanced(tile.cells() * plan.dataset(placed).datatype.size() as u64);
+                Ok(())
+            })?;
+            Ok(raw_chunks.into_inner())
+        };
+        relay.run(team, prepare, |packet| leader.map_or(Ok(()), |leader| self.store(leader, packet)))
     }
 
     fn store(&self, (writer, sink): (&Writer, &Sink), packet: &Packet) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod chunks;
 mod jobs;
+mod relay;
 mod spans;
 mod tiles;
 
