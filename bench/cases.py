@@ -43,7 +43,7 @@ INPUTS: dict[str, Callable[[Path], object]] = {
 MERGE = '"$H5STITCH" merge -q --no-sync * -o "$OUT"'
 MPIRUN = "mpirun --oversubscribe --bind-to none --mca btl self,vader"
 MPI_MERGE = '"$H5STITCH_MPI" merge -q --json --no-sync --threads 1 * -o "$OUT"'
-PLANES = [f"{which} {axis}" for which in ["first", "next"] for axis in range(3)]
+PLANES = [f"{which} {axis}" for which in ["open", "first", "next"] for axis in range(3)]
 # Each runs in the folder of the parts. One that prints its own "seconds" is timed by them, without its start-up.
 COMMANDS = {
     "h5stitch": MERGE,

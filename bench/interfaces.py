@@ -1,9 +1,9 @@
 """Times one call on the parts in the working folder, without the interpreter's start.
 
-usage: interfaces.py merge OUTPUT | first|next AXIS [VIRTUAL_FILE]
+usage: interfaces.py merge OUTPUT | open|first|next AXIS [VIRTUAL_FILE]
 
-`first` opens the set and reads a plane. `next` reads the plane beside that one. With VIRTUAL_FILE, h5py does so through
-a virtual dataset, whose making is not timed.
+`open` times opening the set and reading a plane, `first` only that read, and `next` a read of the plane beside it.
+With VIRTUAL_FILE, h5py does so through a virtual dataset, whose making is not timed.
 """
 
 import json
@@ -43,10 +43,11 @@ def plane(open_file: Callable[[], Any], which: str, axis: int) -> Any:
     def read(file: Any, index: int) -> Any:
         return file["field0"][(slice(None),) * axis + (index,)]
 
-    if which == "first":
+    if which == "open":
         return timed(lambda: read(open_file(), 101))
     dataset = {"field0": open_file()["field0"]}
-    read(dataset, 100)
+    if which == "next":
+        read(dataset, 100)
     return timed(lambda: read(dataset, 101))
 
 
