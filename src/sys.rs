@@ -33,9 +33,9 @@ pub fn start_writeback(file: &File) {
 }
 
 /// Reserves blocks where the file system can: writes into them are faster, and a full disk shows at once.
-pub fn reserve(file: &File, offset: u64, length: u64) -> io::Result<()> {
+pub fn reserve(file: &File, length: u64) -> io::Result<()> {
     use rustix::io::Errno;
-    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), offset, length) {
+    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, length) {
         Err(cause @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => Err(cause.into()),
         _ => Ok(()),
     }

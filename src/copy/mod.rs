@@ -51,8 +51,9 @@ impl Copier<'_> {
             let (sink, for_library) = (self.open(false)?, self.open(true)?.file);
             let (writer, offsets) =
                 Writer::create(self.temporary, for_library, tree).map_err(|cause| self.unwritable(cause))?;
-            let span = spans::extent(tree, &offsets);
-            sys::reserve(&sink.file, span.start, span.end - span.start).map_err(|cause| self.unwritable(cause))?;
+            // libhdf5 cuts the file to its true length when it closes it.
+            let length = spans::extent(tree, &offsets).end.max(self.gather.plan.least_size());
+            sys::reserve(&sink.file, length).map_err(|cause| self.unwritable(cause))?;
             leader = Some((writer, sink));
             Ok(offsets)
         })?;

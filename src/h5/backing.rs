@@ -166,7 +166,7 @@ impl Backing {
 
     pub fn set_length(&self, length: u64) {
         let mut state = self.state();
-        if state.length != length && state.failure.is_none() {
+        if state.failure.is_none() {
             state.failure = self.file.set_len(length).err();
         }
         state.length = length;
