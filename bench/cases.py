@@ -2,11 +2,12 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from inputs import blocks, by_id, fms, strings, sums
+from interfaces import INTERFACES, MPIRUN, Job
 
 ROOT = Path(__file__).resolve().parent.parent
 deflated = partial(blocks, fields=2, compression="gzip", shuffle=True, chunks=(16, 64, 64))
@@ -40,27 +41,14 @@ INPUTS: dict[str, Callable[[Path], object]] = {
     "sample": partial(shutil.copytree, ROOT / "testdata/cholla", dirs_exist_ok=True),
 }
 
-MERGE = '"$H5STITCH" merge -q --no-sync * -o "$OUT"'
-MPIRUN = "mpirun --oversubscribe --bind-to none --mca btl self,vader"
-MPI_MERGE = '"$H5STITCH_MPI" merge -q --json --no-sync --threads 1 * -o "$OUT"'
 PLANES = [f"{which} {axis}" for which in ["open", "first", "next"] for axis in range(3)]
-# Each runs in the folder of the parts. One that prints its own "seconds" is timed by them, without its start-up.
+# Each runs in the folder of the parts. One that prints its own time is timed by that, without its start-up.
 COMMANDS = {
-    "h5stitch": MERGE,
-    "h5stitch with sync": '"$H5STITCH" merge -q * -o "$OUT"',
-    "h5stitch in 64 MiB": f"{MERGE} --memory 64MiB",
-    "h5stitch in 256 files": 'ulimit -n 256; "$H5STITCH" merge -q --no-sync . -o "$OUT"',
-    "h5stitch on sums": f'{MERGE} --layout "$BENCH/sums.toml"',
-    "h5stitch on a folder": '"$H5STITCH" merge -q --no-sync . --output-dir "$OUT"',
-    "h5stitch --delete-inputs": '"$H5STITCH" merge -q --delete-inputs * -o "$OUT"',
-    "h5stitch verify": '"$H5STITCH" verify -q "$MERGED" *',
-    "h5stitch inspect": '"$H5STITCH" inspect *',
-    "Python": 'python "$BENCH/interfaces.py" merge "$OUT"',
-    "C": '"$H5STITCH_C" "$OUT" *',
-    "1 rank": f"{MPIRUN} -n 1 {MPI_MERGE}",
-    "2 ranks": f"{MPIRUN} -n 2 {MPI_MERGE}",
-    **{f"open, {read}": f'python "$BENCH/interfaces.py" {read}' for read in PLANES},
-    **{f"virtual dataset, {read}": f'python "$BENCH/interfaces.py" {read} "$OUT"' for read in PLANES},
+    **{f"open, {read}": f'python "$BENCH/plane.py" {read}' for read in PLANES},
+    **{
+        f"virtual dataset, {read}": f'python "$BENCH/plane.py" "$OUT" && python "$BENCH/plane.py" {read} "$OUT"'
+        for read in PLANES
+    },
     "cat": 'cat * > "$OUT"',
     "cat by xargs": 'ls | xargs cat > "$OUT"',
     "cat and sync": 'cat * > "$OUT" && sync "$OUT"',
@@ -79,13 +67,16 @@ COMMANDS = {
 @dataclass(frozen=True)
 class Race:
     inputs: str
-    ours: str = "h5stitch"
+    job: Job = field(default_factory=Job)
     peers: tuple[str, ...] = ("h5py in memory", "h5py loop")
     copy: str | None = "cat"
     storage: str = "warm"
     """warm or cold for the page cache, slow for 1 ms a call, or copied for parts that the commands may delete."""
+    ours: tuple[str, ...] = ("h5stitch", *INTERFACES)
+    """The first is compared with the peers, and the others with the first."""
 
 
+SYNCED = Job(options={})
 IN_MEMORY = ("h5py in memory",)
 FMS_DEFLATE = ("mppnccombine-fast", "mppnccombine -d 4")
 RACES = {
@@ -93,26 +84,29 @@ RACES = {
     "many-ranks": Race("many-ranks", peers=IN_MEMORY),
     "fms-plain": Race("fms-plain", peers=("mppnccombine-fast", "mppnccombine")),
     **{name: Race(name, peers=FMS_DEFLATE) for name in ["fms-aligned", "fms-uneven"]},
-    "durable": Race("bricks", "h5stitch with sync", ("cat and sync",), None),
+    "durable": Race("bricks", SYNCED, ("cat and sync",), None),
     **{name: Race(name, peers=IN_MEMORY) for name in ["deflate-aligned", "deflate-uneven", "thin"]},
     **{name: Race(name) for name in ["1-d", "2-d", "4-d", "5-d"]},
-    "plane": Race("plane", "h5stitch in 64 MiB"),
+    "plane": Race("plane", Job(options={"no_sync": True, "memory": "64MiB"})),
     **{name: Race(name, peers=IN_MEMORY) for name in ["5000-datasets", "by-id", "strings"]},
-    "sums": Race("sums", "h5stitch on sums", IN_MEMORY),
-    "1000-sets": Race("1000-sets", "h5stitch on a folder", ("h5py on each set",)),
+    "sums": Race("sums", Job(options={"no_sync": True, "layout": str(ROOT / "bench/sums.toml")}), IN_MEMORY),
+    "1000-sets": Race("1000-sets", Job("merge_all", inputs="."), ("h5py on each set",)),
     "cold": Race("bricks", peers=IN_MEMORY, storage="cold"),
     "latency": Race("512-parts", peers=IN_MEMORY, copy=None, storage="slow"),
-    "verify": Race("bricks", "h5stitch verify", ("h5diff",), None),
-    "inspect": Race("many-ranks", "h5stitch inspect", ("h5ls",), None),
-    "delete": Race("bricks", "h5stitch --delete-inputs", (), "cat, sync and rm", "copied"),
-    "sample": Race("sample", "h5stitch with sync", (), "cat and sync"),
-    **{name: Race(name, "h5stitch in 256 files", (), "cat by xargs") for name in ["10000-parts", "100000-parts"]},
-    **{name: Race(name, peers=()) for name in ["bricks-tenth", "bricks-tenfold"]},
-    "python": Race("bricks", "Python", ("h5stitch",), None),
-    "c": Race("bricks", "C", ("h5stitch",), None),
-    "mpi": Race("fms-uneven", "2 ranks", ("1 rank",), None),
+    "verify": Race("bricks", Job("verify", {}), ("h5diff",), None),
+    "inspect": Race("many-ranks", Job("inspect", {}), ("h5ls",), None, ours=("h5stitch", "Python", "C")),
+    "delete": Race("bricks", Job(options={"delete_inputs": True}), (), "cat, sync and rm", "copied"),
+    "sample": Race("sample", SYNCED, (), "cat and sync"),
     **{
-        read.replace(" ", "-plane-"): Race("bricks", f"open, {read}", (f"virtual dataset, {read}",), None)
+        name: Race(name, Job(inputs=".", open_files=256), (), "cat by xargs")
+        for name in ["10000-parts", "100000-parts"]
+    },
+    **{name: Race(name, peers=()) for name in ["bricks-tenth", "bricks-tenfold"]},
+    "mpi": Race("fms-uneven", Job(options={"no_sync": True, "threads": 1}), ("1 rank",), None, ours=("MPI",)),
+    **{
+        read.replace(" ", "-plane-"): Race(
+            "bricks", Job(), (f"virtual dataset, {read}",), None, ours=(f"open, {read}",)
+        )
         for read in PLANES
     },
 }

@@ -1,70 +1,35 @@
-"""Times one call on the parts in the working folder, without the interpreter's start.
-
-usage: interfaces.py merge OUTPUT | open|first|next AXIS [VIRTUAL_FILE]
-
-`open` times opening the set and reading a plane, `first` only that read, and `next` a read of the plane beside it.
-With VIRTUAL_FILE, h5py does so through a virtual dataset, whose making is not timed.
-"""
+"""One job for h5stitch, as a shell line for each interface."""
 
 import json
-import sys
-import time
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
-import h5py
-import h5stitch
-import numpy as np
-
-PARTS = sorted(Path.cwd().iterdir())
+MPIRUN = "mpirun --oversubscribe --bind-to none --mca btl self,vader"
+INTERFACES = ("Python", "C", "MPI")
 
 
-def write_virtual(path: str) -> None:
-    with h5py.File(PARTS[0]) as first:
-        layout = h5py.VirtualLayout(tuple(first.attrs["global_shape"]), first["field0"].dtype)
-    for name in PARTS:
-        with h5py.File(name) as part:
-            box = tuple(slice(at, at + n) for at, n in zip(part.attrs["global_offset"], part["field0"].shape))
-            layout[box] = h5py.VirtualSource(part["field0"])
-    with h5py.File(path, "w") as file:
-        file.create_virtual_dataset("field0", layout)
+@dataclass(frozen=True)
+class Job:
+    call: str = "merge"
+    options: dict[str, Any] = field(default_factory=lambda: {"no_sync": True})
+    inputs: str = "*"
+    open_files: int | None = None
 
-
-def timed(call: Callable[[], Any]) -> Any:
-    start = time.perf_counter()
-    result = call()
-    print(json.dumps({"seconds": time.perf_counter() - start}))
-    return result
-
-
-def plane(open_file: Callable[[], Any], which: str, axis: int) -> Any:
-    def read(file: Any, index: int) -> Any:
-        return file["field0"][(slice(None),) * axis + (index,)]
-
-    if which == "open":
-        return timed(lambda: read(open_file(), 101))
-    dataset = {"field0": open_file()["field0"]}
-    if which == "next":
-        read(dataset, 100)
-    return timed(lambda: read(dataset, 101))
-
-
-def main() -> None:
-    match sys.argv[1:]:
-        case ["merge", output]:
-            timed(lambda: h5stitch.merge(PARTS, output, no_sync=True))
-        case [which, axis]:
-            plane(partial(h5stitch.File, PARTS), which, int(axis))
-        case [which, axis, path]:
-            write_virtual(path)
-            theirs = plane(partial(h5py.File, path), which, int(axis))
-            if not np.array_equal(theirs, h5stitch.open(PARTS)["field0"][(slice(None),) * int(axis) + (101,)]):
-                sys.exit("the planes differ")
-        case _:
-            sys.exit(__doc__)
-
-
-if __name__ == "__main__":
-    main()
+    def line(self, interface: str, file: Path) -> str:
+        """`file` is the output, or the merged file to verify."""
+        options = self.options | ({"output_dir": str(file)} if self.call == "merge_all" else {})
+        name = quote(str(file))
+        flags = [f"--{key.replace('_', '-')}" + f"={value}" * (value is not True) for key, value in options.items()]
+        verb = {"merge": f"merge -o {name}", "merge_all": "merge", "verify": f"verify {name}"}.get(self.call, self.call)
+        command = " ".join([verb, "-q", *map(quote, flags)])
+        pairs = ", ".join(f"{key} = {json.dumps(value)}" for key, value in options.items())
+        start = {
+            "h5stitch": f'"$H5STITCH" {command}',
+            "Python": f'python "$BENCH/call.py" {self.call} {quote(json.dumps(options))} {name}',
+            "C": f'"$H5STITCH_C" {self.call} {quote(pairs)} {name}',
+            "MPI": f'{MPIRUN} -n 2 "$H5STITCH_MPI" {command} --json',
+            "1 rank": f'{MPIRUN} -n 1 "$H5STITCH_MPI" {command} --json',
+        }[interface]
+        return f"ulimit -n {self.open_files}; " * bool(self.open_files) + f"{start} {self.inputs}"

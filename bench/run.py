@@ -5,7 +5,9 @@ left out.
 """
 
 import argparse
+import json
 import os
+import random
 import re
 import shutil
 import statistics
@@ -15,18 +17,20 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 from cases import COMMANDS, INPUTS, RACES, ROOT, Race
 from chart import draw
+from interfaces import INTERFACES, Job
 
 BUILT = ROOT / "target/release"
 PROGRAMS = {
     "BENCH": ROOT / "bench",
     "H5STITCH": BUILT / "h5stitch",
     "H5STITCH_MPI": BUILT / "h5stitch-mpi",
-    "H5STITCH_C": BUILT / "bench-merge",
+    "H5STITCH_C": BUILT / "bench-call",
 }
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
@@ -42,6 +46,15 @@ class Track:
     def output(self, command: str) -> Path:
         return self.scratch / re.sub(r"\W", "_", command)
 
+    def merged(self) -> Path:
+        return self.scratch / "merged.h5"
+
+    def environment(self) -> dict[str, str]:
+        paths = PROGRAMS | {"MERGED": self.merged()}
+        if self.race.storage == "slow":
+            paths |= {"LD_PRELOAD": BUILT / "latency.so", "SLOW_FOLDER": self.parts.parent}
+        return {name: str(path) for name, path in paths.items()} | os.environ | AS_ROOT
+
     def seconds(self, command: str, wrapper: tuple[str, ...] = ()) -> float:
         output, folder = self.output(command), self.parts
         shutil.rmtree(output) if output.is_dir() else output.unlink(missing_ok=True)
@@ -51,20 +64,26 @@ class Track:
         for part in self.parts.iterdir() if self.race.storage == "cold" else []:
             with open(part) as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        paths = PROGRAMS | {"OUT": output, "MERGED": self.output("h5stitch")}
-        if self.race.storage == "slow":
-            paths |= {"LD_PRELOAD": BUILT / "latency.so", "SLOW_FOLDER": self.parts.parent}
-        environment = {name: str(path) for name, path in paths.items()} | os.environ | AS_ROOT
-        line = [*wrapper, "sh", "-c", COMMANDS[command]]
+        job = self.race.job
+        script = COMMANDS.get(command) or job.line(command, self.merged() if job.call == "verify" else output)
+        line = [*wrapper, "sh", "-c", script]
         start = time.perf_counter()
-        printed = subprocess.run(line, check=True, cwd=folder, env=environment, stdout=subprocess.PIPE).stdout
+        printed = subprocess.run(
+            line, check=True, cwd=folder, env=self.environment() | {"OUT": str(output)}, stdout=subprocess.PIPE
+        ).stdout
         elapsed = time.perf_counter() - start
-        own = re.search(rb'"seconds": ?([\d.e-]+)', printed)
-        return float(own[1]) if own else elapsed
+        return own_seconds(json.loads(printed)) if printed.startswith(b"{") else elapsed
 
     def peak_mib(self, command: str) -> int:
         self.seconds(command, ("time", "--format=%M", f"--output={self.scratch / 'peak'}"))
         return int((self.scratch / "peak").read_text()) >> 10
+
+
+def own_seconds(printed: dict[str, Any]) -> float:
+    """Of an MPI job, that is all the time of rank 0."""
+    if "ranks" in printed:
+        return float(sum(sum(phase.values()) for phase in printed["ranks"][0]["phases"].values()))
+    return float(printed["seconds"] if "seconds" in printed else printed["sets"][0]["seconds"])
 
 
 def same_fields(reference: Path, merged: Path) -> bool:
@@ -82,28 +101,37 @@ def parts_of(race: Race, cache: Path) -> Path:
     return cache / race.inputs
 
 
+def shuffled(commands: list[str], seed: int) -> list[str]:
+    """Each command leaves the page cache in another state, so none may always follow the same one."""
+    return random.Random(seed).sample(commands, len(commands))
+
+
 def measure(name: str, track: Track, runs: int) -> float | None:
     """Prints a row, and returns how many times faster than the fastest peer h5stitch is."""
     race = track.race
     peers = [peer for peer in race.peers if not peer.startswith("mpp") or shutil.which(peer.split()[0])]
-    if "$MERGED" in COMMANDS[race.ours]:
-        track.seconds("h5stitch")
-        shutil.copy(track.output("h5stitch"), f"{track.output('h5stitch')}.copy")
+    if race.job.call == "verify":
+        line = Job().line("h5stitch", track.merged())
+        subprocess.run(line, shell=True, check=True, cwd=track.parts, env=track.environment())
+        shutil.copy(track.merged(), f"{track.merged()}.copy")
+    first, *others = [command for command in race.ours if command != "MPI" or PROGRAMS["H5STITCH_MPI"].exists()]
     # This run also warms the cache.
-    peak = track.peak_mib(race.ours)
-    commands = [race.ours, *peers, *filter(None, [race.copy])]
-    rounds = [[track.seconds(command) for command in commands] for _ in range(runs)]
-    median = dict(zip(commands, map(statistics.median, zip(*rounds))))
-    ours, best = median[race.ours], min(peers, key=median.__getitem__, default="")
+    peak = track.peak_mib(first)
+    commands = [first, *others, *peers, *filter(None, [race.copy])]
+    rounds = [{command: track.seconds(command) for command in shuffled(commands, run)} for run in range(runs)]
+    median = {command: statistics.median(times[command] for times in rounds) for command in commands}
+    ours, best = median[first], min(peers, key=median.__getitem__, default="")
     size = ""
-    if best and track.output(race.ours).exists() and not best.startswith("cat"):
-        if not same_fields(track.output(best), track.output(race.ours)):
-            sys.exit(f"{name}: the output differs from that of {best}")
+    if best and track.output(first).exists() and not best.startswith("cat"):
+        for command in [first, *others]:
+            if not same_fields(track.output(best), track.output(command)):
+                sys.exit(f"{name}: the output of {command} differs from that of {best}")
         if track.output(best).is_file():
-            size = f"{track.output(race.ours).stat().st_size / track.output(best).stat().st_size:.2f}"
+            size = f"{track.output(first).stat().st_size / track.output(best).stat().st_size:.2f}"
     against = [best, f"{median[best]:.3g}", f"**{median[best] / ours:.2f}x**"] if best else ["", "", ""]
     copy = f"{ours / median[race.copy]:.2f}" if race.copy else ""
-    print("|", " | ".join([name, f"{ours:.3g}", *against, copy, size, str(peak)]), "|", flush=True)
+    through = [f"{median[interface] / ours:.2f}" if interface in others else "" for interface in INTERFACES]
+    print("|", " | ".join([name, f"{ours:.3g}", *against, copy, size, str(peak), *through]), "|", flush=True)
     return median[best] / ours if best else None
 
 
@@ -118,8 +146,9 @@ def main() -> None:
         parser.error(f"there is no race {', '.join(unknown)}")
     cache = arguments.cache.resolve()
     cache.mkdir(parents=True, exist_ok=True)
-    print("| Race | Seconds | Fastest peer | Its seconds | Speed-up | Time / `cat` | Size / peer | Peak MiB |")
-    print("|---|--:|---|--:|--:|--:|--:|--:|")
+    print("| Race | Seconds | Fastest peer | Its seconds | Speed-up | Time / `cat` | Size / peer | Peak MiB |", end="")
+    print("".join(f" {interface} |" for interface in INTERFACES))
+    print("|---|--:|---|--:|--:|--:|--:|--:|" + "--:|" * len(INTERFACES))
     speedups = {}
     for name in arguments.names or RACES:
         race = RACES[name]
