@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use itertools::{Itertools, izip};
+
 use crate::convention::{Set, Winner};
 use crate::error::Result;
 use crate::model::{Datatype, Part};
@@ -52,30 +54,31 @@ impl IdIndex {
         // Signed and unsigned ids of 64 bits both keep their order when counted from the lowest of their type.
         let is_unsigned = holders().all(|(_, _, ids)| matches!(*ids.datatype, Datatype::Integer { signed: false, .. }));
         let lowest = if is_unsigned { 0 } else { i64::MIN.into() };
-        // Each id, with its copy's index in `places`.
-        let (mut copies, mut parts) = (Vec::<(u64, u64)>::new(), Vec::new());
+        let (mut places, mut ghosts, mut parts) = (Vec::new(), Vec::new(), Vec::new());
         for (index, part, dataset) in holders() {
-            let (rows, first) = (dataset.shape.first().copied().unwrap_or(0), copies.len());
+            let (rows, first) = (dataset.shape.first().copied().unwrap_or(0), places.len());
             let marks = winner.map(|(Winner::Owner(marks) | Winner::GhostFlag(marks))| column(set, part, marks, rows));
             let (ids, marks) = (column(set, part, path, rows)?, marks.transpose()?);
-            let owned = if let Some(Winner::Owner(_)) = winner { set.ranks[index].into() } else { 0 };
-            for (local, &id) in ids.iter().enumerate() {
+            for id in ids {
                 let out_of_range = |_| part.fault(format_args!("the id {id} in {path} is out of range"));
-                let mark = if marks.as_ref().is_some_and(|marks| marks[local] != owned) { GHOST } else { 0 };
-                copies.push((u64::try_from(id - lowest).map_err(out_of_range)?, (first + local) as u64 | mark));
+                places.push(u64::try_from(id - lowest).map_err(out_of_range)?);
             }
-            parts.push((index, first..copies.len()));
+            let owned = if let Some(Winner::Owner(_)) = winner { set.ranks[index].into() } else { 0 };
+            ghosts.extend(marks.into_iter().flatten().positions(|mark| mark != owned).map(|local| first + local));
+            parts.push((index, first..places.len()));
         }
-        copies.sort_unstable_by_key(|copy| copy.0);
-        let (mut places, mut rows, mut orphan) = (vec![GHOST; copies.len()], 0, None);
-        for alike in copies.chunk_by(|a, b| a.0 == b.0) {
-            let (id, best) = alike.iter().fold(alike[0], |best, copy| best.min(*copy));
-            let repeats = alike.iter().filter(|copy| copy.1 != best && copy.1 & GHOST == 0);
-            repeats.for_each(|copy| places[copy.1 as usize] = rows | REPEAT);
-            places[(best & !GHOST) as usize] = rows;
-            orphan = orphan.or((best & GHOST != 0).then_some(lowest + i128::from(id)));
-            rows += 1;
+        let ghost_ids = ghosts.iter().map(|&at| places[at]).collect_vec();
+        let rows = renumber(&mut places);
+        ghosts.iter().for_each(|&at| places[at] |= GHOST);
+        let mut is_placed = vec![false; rows as usize];
+        let mut was_placed = |row: u64| std::mem::replace(&mut is_placed[row as usize], true);
+        for place in places.iter_mut().filter(|place| **place & GHOST == 0) {
+            *place |= if was_placed(*place) { REPEAT } else { 0 };
         }
+        // The first ghost stands in for a lost owner.
+        let orphans = izip!(ghosts, ghost_ids).filter(|&(at, _)| !was_placed(places[at] & !GHOST)).collect_vec();
+        orphans.iter().for_each(|&(at, _)| places[at] &= !GHOST);
+        let orphan = orphans.iter().map(|&(_, id)| lowest + i128::from(id)).min();
         let reach = |block: &[u64]| {
             let rows = block.iter().filter(|&place| place & GHOST == 0).map(|place| place & !REPEAT);
             rows.map(|row| row..row + 1).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
@@ -111,7 +114,49 @@ impl IdIndex {
     }
 }
 
+/// Replaces each id with the number of distinct ids below it, and returns the number of all.
+fn renumber(ids: &mut [u64]) -> u64 {
+    let Some((lowest, highest)) = ids.iter().copied().minmax().into_option() else { return 0 };
+    let (words, mut count) = ((highest - lowest) / 64 + 1, 0);
+    if words > ids.len() as u64 {
+        let sorted = ids.iter().copied().zip(0..).sorted_unstable_by_key(|copy: &(u64, usize)| copy.0);
+        for alike in sorted.as_slice().chunk_by(|a, b| a.0 == b.0) {
+            alike.iter().for_each(|&(_, at)| ids[at] = count);
+            count += 1;
+        }
+        return count;
+    }
+    // Ids that lie close together need no sorting: each has a bit, and each word of bits the count before it.
+    let mut table = vec![(0_u64, 0); words as usize];
+    let bit = |id: u64| (((id - lowest) / 64) as usize, 1 << ((id - lowest) % 64));
+    ids.iter().map(|&id| bit(id)).for_each(|(word, bit)| table[word].0 |= bit);
+    for (bits, before) in &mut table {
+        (*before, count) = (count, count + u64::from(bits.count_ones()));
+    }
+    for id in ids {
+        let (word, bit) = bit(*id);
+        *id = table[word].1 + u64::from((table[word].0 & (bit - 1)).count_ones());
+    }
+    count
+}
+
 fn column(set: &Set, part: &Part, path: &str, rows: u64) -> Result<Vec<i128>> {
     let values = (set.read)(part, path)?.wide_integers().filter(|values| values.len() as u64 == rows);
     values.ok_or_else(|| part.fault(format_args!("{path} must hold one whole number for each of {rows} rows")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn close_and_distant_ids_are_numbered_in_order() {
+        for (start, step) in [(0, 1), (1000, 7), (u64::MAX - 64 * 300, 64), (5, 1000), (0, u64::MAX / 300)] {
+            let draws = (0_u64..400).map(|n| xxhash_rust::xxh3::xxh3_64(&n.to_le_bytes()) % 300);
+            let ids = draws.map(|draw| start + draw * step).collect_vec();
+            let (distinct, mut rows) = (ids.iter().sorted().dedup().collect_vec(), ids.clone());
+            assert_eq!(renumber(&mut rows), distinct.len() as u64);
+            assert_eq!(rows.iter().map(|&row| *distinct[row as usize]).collect_vec(), ids);
+        }
+    }
 }
