@@ -41,10 +41,21 @@ pub fn reserve(file: &File, length: u64) -> io::Result<()> {
     }
 }
 
-/// Drops a synced file from the page cache, so that the next read shows what the storage holds.
+/// Drops from the page cache what the storage already holds of a file.
 pub fn forget_cached(file: &File) {
     #[cfg(target_os = "linux")]
     let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+}
+
+/// Maps the pages of new memory with one call, which is faster than a fault for each.
+pub fn map_pages(memory: &mut [u8]) {
+    let page = rustix::param::page_size();
+    let Some(pages) = memory.get_mut(memory.as_ptr().align_offset(page)..) else { return };
+    #[cfg(target_os = "linux")]
+    // SAFETY: the pages are inside `memory`, and the advice does not change what they hold.
+    unsafe {
+        libc::madvise(pages.as_mut_ptr().cast(), pages.len() / page * page, libc::MADV_POPULATE_WRITE);
+    }
 }
 
 /// Fails if `to` exists. NFS has no such rename, and there a hard link is just as atomic.
@@ -85,6 +96,11 @@ pub fn free_descriptors() -> u64 {
 /// The largest file that this process may write.
 pub fn file_size_limit() -> u64 {
     getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
+}
+
+pub fn physical_memory() -> u64 {
+    let memory = rustix::system::sysinfo();
+    memory.totalram as u64 * u64::from(memory.mem_unit)
 }
 
 /// The tightest limit on this process's memory: its own, or that of a control group above it.

@@ -43,7 +43,7 @@ impl Verifier<'_> {
             self.compare_trees()?;
         }
         let mut jobs = Jobs::default();
-        for (turn, placed) in plan.placed.iter().enumerate().filter(|(_, placed)| self.is_compared(placed)) {
+        for placed in plan.placed.iter().filter(|placed| self.is_compared(placed)) {
             let (expected, path) = (plan.dataset(placed), plan.path(placed));
             let fits = |actual: &&crate::model::Dataset| {
                 actual.datatype == expected.datatype
@@ -55,9 +55,7 @@ impl Verifier<'_> {
                 .dataset(path)
                 .filter(fits)
                 .ok_or_else(|| self.differs(format_args!("{path} is missing, or of another type or shape")))?;
-            let tiling = Tiling::by_parts(plan, placed, actual);
-            let share = team.share(tiling.count(), turn);
-            jobs.add(placed, tiling, share);
+            jobs.add_share(placed, Tiling::by_parts(plan, placed, actual), team, self.progress);
         }
         let gather = Gather::new(self.plan.clone(), Route::Checking, self.workers);
         self.workers.run(jobs.threads(self.workers), jobs.count(), |scratch, job| {

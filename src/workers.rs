@@ -25,6 +25,8 @@ pub struct Workers {
     threads_are_fixed: bool,
     pub memory: u64,
     pub descriptors: usize,
+    /// An output beyond this size cannot wait in the page cache.
+    pub largest_cached_output: u64,
     shared: Arc<Shared>,
 }
 
@@ -74,17 +76,24 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Workers {
     pub fn new(options: &Options) -> Self {
         let asked = options.memory.map_or(DEFAULT_MEMORY, |size| size.0);
-        let sharers = options.neighbours + 1;
+        let (sharers, limit) = (options.neighbours + 1, sys::memory_limit());
         Self {
             cores: options
                 .threads
                 .unwrap_or_else(|| (std::thread::available_parallelism().map_or(1, usize::from) / sharers).max(1)),
             threads_are_fixed: options.threads.is_some(),
-            memory: sys::memory_limit().map_or(asked, |limit| asked.min(limit / 4 / sharers as u64)),
+            memory: limit.map_or(asked, |limit| asked.min(limit / 4 / sharers as u64)),
             // The other half is for the host, for outputs, and for the sockets of helper processes.
             descriptors: (sys::free_descriptors() / 2).clamp(1, 1 << 14) as usize,
+            // By default, Linux starts to write once a tenth of the memory waits for that.
+            largest_cached_output: sys::physical_memory().min(limit.unwrap_or(u64::MAX)) / 10,
             shared: Arc::default(),
         }
+    }
+
+    /// The same shares, for work that has a pool of its own.
+    pub fn with_new_pool(&self) -> Self {
+        Self { shared: Arc::default(), ..self.clone() }
     }
 
     /// Times the opening of a few files, to learn whether workers will mostly wait.
@@ -125,7 +134,7 @@ impl Workers {
     /// The share of one of `count` threads that each work alone.
     pub fn one_of(&self, count: usize) -> Self {
         let (memory, descriptors) = (self.memory / count as u64, (self.descriptors / count).max(1));
-        Self { cores: 1, threads_are_fixed: true, memory, descriptors, shared: self.shared.clone() }
+        Self { cores: 1, threads_are_fixed: true, memory, descriptors, ..self.clone() }
     }
 
     /// Has up to `threads` threads, the caller's among them, take the numbers below `count` in order, each with a

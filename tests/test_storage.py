@@ -1,13 +1,14 @@
 """However a part stores its cells, the output holds them."""
 
 import fcntl
+import itertools
 import os
 import struct
 
 import h5py
 import numpy as np
 import pytest
-from support import INCOMPLETE, assert_same, merge, placed, read, refused, run, write_blocks, write_parts
+from support import INCOMPLETE, MISMATCH, assert_same, merge, placed, read, refused, run, write_blocks, write_parts
 
 WHOLE = np.arange(4 * 6 * 10, dtype="<f4").reshape(24, 10)
 
@@ -117,6 +118,39 @@ def test_a_sparse_dataset_of_over_2_to_the_32_cells_stays_sparse(tmp_path):
         assert merged["x"].id.get_num_chunks() == 2
         assert merged["x"][length - 4 : length + 1].tolist() == [9, 1, 1, 1, 9]
         assert merged["x"][-4:].tolist() == [9, 2, 2, 2]
+
+
+@pytest.mark.parametrize("chunks", ["auto", "300,700"])
+def test_only_the_written_chunks_of_a_vast_dataset_are_visited(tmp_path, chunks):
+    side, cells = 1 << 22, [(2, 2), (511, 512), (70_000, 3), (-3, -3)]
+
+    def write(file, rank):
+        dataset = placed(file.create_dataset("x", (side, side), "f4", chunks=(512, 512), fillvalue=9), 0, 0)
+        dataset.attrs.update(global_offset=[0, rank * (side - 4)], ghost=2)
+        for cell in [*cells, (0, 0)]:
+            dataset[cell] = rank + 1
+
+    parts = write_parts(tmp_path, 2, write)
+    merge(parts, tmp_path / "out.h5", "--chunks", chunks)
+    with h5py.File(tmp_path / "out.h5", "a") as merged:
+        assert merged["x"].id.get_num_chunks() < 60
+        for rank, (row, column) in itertools.product(range(2), cells):
+            at = (row % side - 2, column % side - 2 + rank * (side - 4))
+            assert merged["x"][at] == rank + 1 and merged["x"][abs(at[0] - 1), at[1]] == 9
+        merged["x"][900_000, 5_000_000] = 0
+    assert "/x[900000, 5000000]" in run("verify", tmp_path / "out.h5", *parts, code=MISMATCH).stderr
+
+
+def test_a_sparse_dataset_keeps_the_cells_of_other_fill_values(tmp_path):
+    def write(file, rank):
+        length, storage = [(1 << 26, {"chunks": (1 << 18,)}), (1 << 20, {"chunks": (1 << 18,)}), (10, {})][rank]
+        dataset = file.create_dataset("x", (length,), "f4", fillvalue=[9, 8, 9][rank], **storage)
+        placed(dataset, [(1 << 22), 0, 1 << 21][rank])[-1] = rank
+
+    merge(write_parts(tmp_path, 3, write), tmp_path / "out.h5", "--allow-missing")
+    with h5py.File(tmp_path / "out.h5") as merged:
+        assert merged["x"][[0, (1 << 20) - 1, 1 << 20, (1 << 21) + 9]].tolist() == [8, 1, 9, 2]
+        assert merged["x"][-2:].tolist() == [9, 0]
 
 
 def test_a_contiguous_output_of_over_4_gib(tmp_path):

@@ -53,12 +53,10 @@ impl Copier<'_> {
     /// Returns the number of chunks that were copied as they were stored.
     pub(super) fn copy_chunks(&self, team: Team, leader: Option<(&Writer, &Sink)>) -> Result<u64> {
         let (plan, mut jobs) = (&*self.gather.plan, Jobs::default());
-        for (turn, placed) in plan.placed.iter().enumerate() {
+        for placed in &plan.placed {
             let dataset = plan.dataset(placed);
             if matches!(dataset.storage, Storage::Chunks(_) | Storage::Indirect) && !dataset.is_empty() {
-                let tiling = Tiling::new(plan, placed, dataset);
-                let share = team.share(tiling.count(), turn);
-                jobs.add(placed, tiling, share);
+                jobs.add_share(placed, Tiling::new(plan, placed, dataset), team, self.progress);
             }
         }
         let relay = Relay::new(LARGEST_BATCH.min(plan.budget.for_tiles() / 16));

@@ -6,12 +6,16 @@ use std::sync::Arc;
 use super::tiles::{BUFFERS_A_WORKER, GOOD_TILE, Tiling};
 use crate::model::Region;
 use crate::plan::Placed;
+use crate::progress::Progress;
+use crate::team::Team;
 use crate::workers::Workers;
 
 #[derive(Default)]
 pub struct Jobs<'a> {
     runs: Vec<Run<'a>>,
     count: u64,
+    /// How many datasets the team has shared.
+    shares: usize,
 }
 
 /// The same tiles of some datasets, taken tile by tile, so that a part serves them all while it is open.
@@ -37,6 +41,14 @@ impl<'a> Jobs<'a> {
             _ if tiles.is_empty() => {}
             _ => self.runs.push(Run { first_job, datasets: vec![placed], tiling, tiles }),
         }
+    }
+
+    /// Adds this member's share of a dataset. What it need not visit counts as done.
+    pub fn add_share(&mut self, placed: &'a Placed, tiling: Tiling, team: Team, progress: &dyn Progress) {
+        progress.advanced(tiling.blank_bytes() / team.size() as u64);
+        let share = team.share(tiling.count(), self.shares);
+        self.shares += 1;
+        self.add(placed, tiling, share);
     }
 
     pub fn count(&self) -> u64 {

@@ -25,6 +25,8 @@ use crate::workers::Workers;
 
 /// The bytes after which write-back is started again.
 const WRITEBACK_STEP: u64 = 8 << 20;
+/// The bytes after which a streamed output's written pages are dropped again.
+const FORGET_STEP: u64 = 64 << 20;
 
 pub struct Copier<'a> {
     pub gather: &'a Gather,
@@ -34,6 +36,8 @@ pub struct Copier<'a> {
     pub output: &'a Path,
     /// The empty file to write, which the leader has created.
     pub temporary: &'a Path,
+    /// About the least that the output takes on disk.
+    pub least_size: u64,
     pub sync: bool,
 }
 
@@ -41,6 +45,8 @@ pub struct Copier<'a> {
 struct Sink {
     file: File,
     written: AtomicU64,
+    /// Whether the output is too large to wait in the page cache, where it would only push out the parts.
+    is_streamed: bool,
 }
 
 impl Copier<'_> {
@@ -52,7 +58,7 @@ impl Copier<'_> {
             let (writer, offsets) =
                 Writer::create(self.temporary, for_library, tree).map_err(|cause| self.unwritable(cause))?;
             // libhdf5 cuts the file to its true length when it closes it.
-            let length = spans::extent(tree, &offsets).end.max(self.gather.plan.least_size());
+            let length = spans::end(tree, &offsets).max(self.least_size);
             sys::reserve(&sink.file, length).map_err(|cause| self.unwritable(cause))?;
             leader = Some((writer, sink));
             Ok(offsets)
@@ -85,13 +91,17 @@ impl Copier<'_> {
             .read(also_to_read)
             .open(self.temporary)
             .map_err(|cause| self.unwritable(cause))?;
-        Ok(Sink { file, written: AtomicU64::new(0) })
+        Ok(Sink { file, written: AtomicU64::new(0), is_streamed: self.least_size > self.workers.largest_cached_output })
     }
 
     fn wrote(&self, sink: &Sink, bytes: u64) {
         let before = sink.written.fetch_add(bytes, Relaxed);
-        if self.sync && before / WRITEBACK_STEP != (before + bytes) / WRITEBACK_STEP {
+        let passes = |step: u64| before / step != (before + bytes) / step;
+        if (self.sync || sink.is_streamed) && passes(WRITEBACK_STEP) {
             sys::start_writeback(&sink.file);
+        }
+        if sink.is_streamed && passes(FORGET_STEP) {
+            sys::forget_cached(&sink.file);
         }
     }
 

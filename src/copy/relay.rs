@@ -72,9 +72,9 @@ impl<T: Message + Send> Relay<T> {
         loop {
             let hand_over = || {
                 // The leader has no batch of its own, and waits for its workers only when all others have finished.
-                let is_needed = team.leads() && others_are_busy;
+                let must_not_wait = team.leads() && others_are_busy;
                 let mut state =
-                    self.wait_until(|state| is_needed || state.bytes >= self.batch || state.outcome.is_some());
+                    self.wait_until(|state| must_not_wait || state.bytes >= self.batch || state.outcome.is_some());
                 state.bytes = 0;
                 self.changed.notify_all();
                 Ok((std::mem::take(&mut state.items), state.outcome.clone().transpose()?))

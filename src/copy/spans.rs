@@ -1,6 +1,5 @@
 //! Contiguous datasets: each tile is filled in memory and written with one call, and libhdf5 takes no part.
 
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use super::{Copier, Jobs, Sink, Tiling};
@@ -13,20 +12,17 @@ use crate::team::Team;
 /// Members' shares of the file meet only at multiples of this, so that no two nodes ever cache the same page.
 pub const OWNERSHIP_STEP: u64 = 4 << 20;
 
-/// From the first byte of contiguous data in the file to the last.
-pub fn extent(tree: &Tree, offsets: &[Option<u64>]) -> Range<u64> {
-    let spans = tree
-        .objects
-        .iter()
-        .zip(offsets)
-        .filter_map(|(object, &offset)| Some(offset?..offset? + object.dataset()?.bytes()));
-    spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
+/// Where the last contiguous data in the file ends.
+pub fn end(tree: &Tree, offsets: &[Option<u64>]) -> u64 {
+    let ends =
+        tree.objects.iter().zip(offsets).filter_map(|(object, &offset)| Some(offset? + object.dataset()?.bytes()));
+    ends.max().unwrap_or(0)
 }
 
 impl Copier<'_> {
     pub(super) fn copy_spans(&self, team: Team, offsets: &[Option<u64>], sink: &Sink) -> Result<()> {
         let plan = &*self.gather.plan;
-        let steps = team.share(extent(&plan.tree, offsets).end.div_ceil(OWNERSHIP_STEP), 0);
+        let steps = team.share(end(&plan.tree, offsets).div_ceil(OWNERSHIP_STEP), 0);
         // The part of the bytes from `start` on that is this member's, counted from there.
         let owned = |start: u64, length: u64| {
             let [first, end] =

@@ -1,11 +1,12 @@
 //! Cuts the output's datasets into disjoint tiles, one job each.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use itertools::izip;
 use smallvec::smallvec;
 
-use crate::model::{Dataset, Dims, Region};
+use crate::model::{Dataset, Dims, Region, Storage};
 use crate::plan::{Origin, Placed, Plan};
 
 /// Small enough to be written while it is still in the processor's cache.
@@ -18,9 +19,12 @@ pub const BUFFERS_A_WORKER: u64 = 3;
 #[derive(PartialEq)]
 pub struct Tiling {
     whole: Region,
+    cell_size: u64,
     tile: Dims,
     /// In tiles. A panel is finished before the next is begun, so that what its tiles share stays at hand.
     panel: Dims,
+    /// Of a sparse dataset, the positions of the only tiles that may hold anything.
+    listed: Option<Vec<Dims>>,
     /// The memory that a tile takes, or a chunk that it is read from if that is more.
     pub bytes: u64,
     /// Whether decoded chunks may be kept from one tile to the next.
@@ -95,16 +99,27 @@ impl Tiling {
         }
         let shares_chunks = source_chunk.is_some() || !output.creation.filters.is_empty();
         let bytes = cells(&tile).max(source_chunk.map_or(0, |chunk| cells(&chunk))).saturating_mul(weight);
-        Self { whole, tile, panel, bytes, shares_chunks }
+        let listed = few_written(plan, placed, output, &tile);
+        Self { whole, cell_size: output.datatype.size() as u64, tile, panel, listed, bytes, shares_chunks }
     }
 
     /// Counts the numbers that the panels at the edges leave unused.
     pub fn count(&self) -> u64 {
         let panels = self.whole.on_grid(&self.tile).on_grid(&self.panel).cells();
-        panels * Region::whole(&self.panel).cells()
+        self.listed.as_ref().map_or(panels * Region::whole(&self.panel).cells(), |listed| listed.len() as u64)
+    }
+
+    /// The size of the cells that are in no tile, since they are blank.
+    pub fn blank_bytes(&self) -> u64 {
+        let tiles = || (0..self.count()).filter_map(|number| self.tile(number));
+        self.listed.as_ref().map_or(0, |_| self.whole.cells() - tiles().map(|tile| tile.cells()).sum::<u64>())
+            * self.cell_size
     }
 
     pub fn tile(&self, number: u64) -> Option<Region> {
+        if let Some(listed) = &self.listed {
+            return Region::grid_box(&listed[number as usize], &self.tile).intersection(&self.whole);
+        }
         let (panels, each) = (self.whole.on_grid(&self.tile).on_grid(&self.panel), Region::whole(&self.panel).cells());
         let panel = Region::grid_box(&panels.cell_at(number / each), &self.panel);
         Region::grid_box(&panel.cell_at(number % each), &self.tile).intersection(&self.whole)
@@ -119,6 +134,23 @@ impl Tiling {
 
 fn cells(shape: &[u64]) -> u64 {
     Region::whole(shape).cells()
+}
+
+/// The positions of the tiles in which the parts or `output` have written anything, if those are few.
+fn few_written(plan: &Plan, placed: &Placed, output: &Dataset, tile: &[u64]) -> Option<Vec<Dims>> {
+    if !matches!(output.storage, Storage::Chunks(_) | Storage::Unallocated) {
+        return None;
+    }
+    let (whole, mut positions) = (plan.dataset(placed).whole(), BTreeSet::new());
+    let most = whole.on_grid(tile).cells() / 8;
+    for cells in plan.written(placed, output)?.chain(output.written()).filter_map(|cells| cells.intersection(&whole)) {
+        let touched = cells.on_grid(tile);
+        if touched.cells() + positions.len() as u64 > most {
+            return None;
+        }
+        positions.extend((0..touched.cells()).map(|index| touched.cell_at(index)));
+    }
+    Some(positions.into_iter().collect())
 }
 
 /// The most memory that a cell takes, and the box that holds any filtered chunk of the parts.

@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard};
 use super::{Fault, locked};
 
 /// Metadata is read in blocks of this size, so that neighbouring headers cost one call.
-const BLOCK: u64 = 16 << 10;
+pub const BLOCK: u64 = 16 << 10;
 const MOST_BLOCKS: usize = 256;
 const JOINED_READ: u64 = 1 << 20;
 
@@ -37,6 +37,10 @@ pub struct State {
     pub fetched: Vec<(u64, Vec<u8>)>,
     /// The offsets of the fetched stretches that libhdf5 has asked for.
     pub used: Vec<u64>,
+    /// Every read, while the scan asks for that.
+    pub reads: Option<Vec<Range<u64>>>,
+    /// Offsets of bytes that are read with these bits flipped.
+    pub flips: Vec<(u64, u8)>,
     /// The reads of object headers since the scan last took them.
     pub header_reads: Vec<Range<u64>>,
     /// Memory that the caller will read into itself, and then each file offset with the stretch of it to fill.
@@ -62,9 +66,9 @@ impl Backing {
     }
 
     /// Reads a stretch ahead of libhdf5, which then need not wait for it under its lock.
-    pub fn fetch(&self, offset: u64, length: u64) -> io::Result<()> {
+    pub fn fetch(&self, Range { start: offset, end }: Range<u64>) -> io::Result<()> {
         let mut state = self.state();
-        let mut bytes = vec![0; length.min(state.length.saturating_sub(offset)) as usize];
+        let mut bytes = vec![0; end.min(state.length).saturating_sub(offset) as usize];
         self.file.read_exact_at(&mut bytes, offset)?;
         if state.fetched.len() >= MOST_BLOCKS {
             state.fetched.swap_remove(MOST_BLOCKS - 1);
@@ -73,12 +77,16 @@ impl Backing {
         Ok(())
     }
 
-    pub fn fetch_block(&self, offset: u64) -> io::Result<()> {
-        self.fetch(offset, BLOCK)
-    }
-
     /// Bytes beyond the end of the file read as zeros, as libhdf5 expects.
     pub fn read(&self, offset: u64, to: &mut [u8], is_metadata: bool) -> io::Result<()> {
+        self.read_stored(offset, to, is_metadata)?;
+        let (State { reads, flips, .. }, span) = (&mut *self.state(), offset..offset + to.len() as u64);
+        flips.iter().filter(|flip| span.contains(&flip.0)).for_each(|(at, bits)| to[(at - offset) as usize] ^= bits);
+        reads.iter_mut().for_each(|reads| reads.push(span.clone()));
+        Ok(())
+    }
+
+    fn read_stored(&self, offset: u64, to: &mut [u8], is_metadata: bool) -> io::Result<()> {
         let present = self.state().length.saturating_sub(offset).min(to.len() as u64);
         let (to, beyond) = to.split_at_mut(present as usize);
         beyond.fill(0);
@@ -86,7 +94,8 @@ impl Backing {
             return Ok(());
         }
         if is_metadata && self.role != Role::Output && present <= BLOCK / 2 {
-            self.fetch_block(offset - offset % (BLOCK / 2))?;
+            let start = offset - offset % (BLOCK / 2);
+            self.fetch(start..start + BLOCK)?;
             if self.read_fetched(offset, to) {
                 return Ok(());
             }

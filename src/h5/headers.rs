@@ -9,7 +9,8 @@ use std::ops::Range;
 use hdf5_sys::h5f::{H5F_info2_t, H5Fget_info2};
 
 use super::handle::{Id, call};
-use super::{Fault, Input, compat};
+use super::input::{Input, Stretch};
+use super::{Fault, compat};
 use crate::model::{HashMap, Object, Storage};
 
 /// The start of the superblock has the sizes of addresses, and says whether there is an extension.
@@ -22,25 +23,20 @@ const MOST_BYTES: usize = 8 << 20;
 pub struct KnownHeaders {
     by_address: HashMap<u64, Vec<Known>>,
     bytes: usize,
-    buffer: Vec<u8>,
 }
 
 struct Known {
-    /// By file offset.
-    stretches: Vec<(u64, Vec<u8>)>,
+    stretches: Vec<Stretch>,
     object: Object,
     /// Where its cells end. In a shorter file, libhdf5 is asked and finds the fault.
     end: u64,
 }
 
 impl KnownHeaders {
-    pub fn recall(&mut self, input: &Input, address: u64) -> Option<Object> {
-        let mut holds = |(offset, bytes): &(u64, Vec<u8>)| {
-            self.buffer.resize(bytes.len(), 0);
-            input.backing.read(*offset, &mut self.buffer, true).is_ok() && self.buffer == *bytes
-        };
+    pub fn recall(&self, input: &Input, address: u64) -> Option<Object> {
+        let holds = |stretch| input.holds(stretch);
         let mut variants = self.by_address.get(&address)?.iter().rev();
-        let known = variants.find(|known| known.end <= input.stamp.size && known.stretches.iter().all(&mut holds))?;
+        let known = variants.find(|known| known.end <= input.stamp.size && known.stretches.iter().all(holds))?;
         Some(known.object.clone())
     }
 
@@ -56,12 +52,10 @@ impl KnownHeaders {
         else {
             return Ok(());
         };
-        let mut stretches = Vec::new();
-        for span in spans.into_iter().chain(std::iter::once(input.base..input.base + SUPERBLOCK)) {
-            let mut bytes = vec![0; (span.end - span.start) as usize];
-            input.backing.read(span.start, &mut bytes, true).map_err(|cause| cause.to_string())?;
-            stretches.push((span.start, bytes));
-        }
+        let spans = spans.into_iter().chain(std::iter::once(input.base..input.base + SUPERBLOCK));
+        let Some(stretches) = spans.map(|span| Some((span.start, input.bytes(&span)?))).collect() else {
+            return Ok(());
+        };
         if self.bytes > MOST_BYTES {
             *self = Self::default();
         }

@@ -1,5 +1,6 @@
 //! Opens a file and reads ahead, outside libhdf5's lock.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +12,10 @@ use crate::model::Stamp;
 use crate::sys;
 
 /// The head of a file is read in one call. It holds all the metadata of a small part.
-const HEAD: u64 = 64 << 10;
+pub(super) const HEAD: u64 = 64 << 10;
+
+/// An offset in a file, and the bytes there.
+pub(super) type Stretch = (u64, Vec<u8>);
 
 /// An HDF5 file, ready for libhdf5.
 pub struct Input {
@@ -31,12 +35,16 @@ pub enum Signature {
 }
 
 impl Input {
-    /// `blocks` are offsets at which metadata is likely, from [`Scanner::blocks`](super::Scanner::blocks).
-    pub fn open(path: &Path, blocks: &[u64]) -> Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::reading_ahead(path, std::slice::from_ref(&(0..HEAD)))
+    }
+
+    /// `likely` is where the metadata may be.
+    pub fn reading_ahead(path: &Path, likely: &[Range<u64>]) -> Result<Self> {
         let unreadable = |cause| Error::unreadable(path, cause);
         let (file, metadata) = sys::open_to_read(path).map_err(unreadable)?;
         let backing = Backing::new(file, metadata.len(), Role::Input);
-        backing.fetch(0, HEAD).map_err(unreadable)?;
+        likely.iter().try_for_each(|span| backing.fetch(span.clone())).map_err(unreadable)?;
         let base = match sniff(&backing).map_err(unreadable)? {
             Signature::Hdf5 { base, open_for_writing: false } => base,
             Signature::Hdf5 { .. } => {
@@ -52,8 +60,18 @@ impl Input {
             Signature::Other if metadata.len() == 0 => return Err(Error::unreadable(path, "it is empty")),
             Signature::Other => return Err(Error::unreadable(path, "it is not an HDF5 file")),
         };
-        blocks.iter().try_for_each(|&offset| backing.fetch_block(offset)).map_err(unreadable)?;
+
         Ok(Self { path: path.to_owned(), stamp: Stamp::from(&metadata), backing: Arc::new(backing), base })
+    }
+
+    /// A stretch of metadata. `None` if it cannot be read, which libhdf5 will find too.
+    pub(super) fn bytes(&self, span: &Range<u64>) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; (span.end - span.start) as usize];
+        self.backing.read(span.start, &mut bytes, true).ok().map(|()| bytes)
+    }
+
+    pub(super) fn holds(&self, (offset, bytes): &Stretch) -> bool {
+        self.bytes(&(*offset..offset + bytes.len() as u64)).as_ref() == Some(bytes)
     }
 
     pub(super) fn open_in_library(&self) -> Result<Id, Fault> {

@@ -22,15 +22,18 @@ mod skeleton;
 mod sources;
 mod space;
 mod storage;
+mod twins;
 mod types;
 mod values;
+mod walk;
 mod write;
 
 pub use convert::convert;
 pub use filters::has_filter;
 pub use input::{Input, Signature, signature};
 pub use read::{OpenDataset, OpenFile};
-pub use scan::{Scanner, root_attribute};
+pub use scan::Scanner;
+pub use walk::root_attribute;
 pub use write::Writer;
 
 /// Why libhdf5 refused, for the caller to put beside the names of the file and the object.

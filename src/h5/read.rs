@@ -30,7 +30,7 @@ pub struct OpenDataset {
 
 impl OpenFile {
     pub fn open(part: &Part) -> Result<Arc<Self>> {
-        let input = Input::open(&part.path, &[])?;
+        let input = Input::open(&part.path)?;
         part.check_unchanged(input.stamp)?;
         let id = locked(|| input.open_in_library()).map_err(|fault| Error::unreadable(&part.path, fault))?;
         let mut paths = HashMap::default();

@@ -1,343 +1,109 @@
-//! Reads a file's tree, types and attributes into a [`Part`].
+//! Turns files into [`Part`]s, with as little of libhdf5 as what earlier ones showed allows.
 
-use std::ffi::{CString, c_char, c_int, c_void};
-use std::path::Path;
-use std::sync::Arc;
+use std::ops::Range;
 
-use hdf5_sys::h5::{H5_index_t::H5_INDEX_NAME, H5_iter_order_t::H5_ITER_NATIVE, herr_t};
-use hdf5_sys::h5a::*;
-use hdf5_sys::h5d::{H5Dget_space, H5Dget_type};
-use hdf5_sys::h5g::{H5Gget_create_plist, H5Gopen2};
-use hdf5_sys::h5i::{H5I_type_t, H5Iget_type, hid_t};
-use hdf5_sys::h5l::{H5L_info_t, H5Lget_val, H5Literate};
-use hdf5_sys::h5o::H5Oget_comment;
-use hdf5_sys::h5p::{H5P_CRT_ORDER_TRACKED, H5P_DEFAULT, H5Pget_link_creation_order};
-use hdf5_sys::h5t::H5Tcommitted;
-
-use super::handle::{Id, buffer, call, fetch_string, from_c, open, to_c};
-use super::headers::KnownHeaders;
-use super::references::Targets;
-use super::types::KnownTypes;
-use super::{Fault, Input, compat, locked, space, storage, values};
+use super::backing::BLOCK;
+use super::input::HEAD;
+use super::twins::Twins;
+use super::walk::{self, Known};
+use super::{Fault, Input};
 use crate::error::{Error, Result};
-use crate::model::{Array, Attribute, Dataset, HashMap, IndexSet, Kind, Object, Part, Region, Tree, path};
-use crate::text;
+use crate::model::{Part, Tree};
 
-const DEEPEST_GROUP: usize = 256;
-const MOST_BYTES: u64 = 1 << 60;
-const LARGEST_ELEMENT: usize = 64 << 20;
-
-/// Scans the parts of one set, each faster for what the last one showed.
 #[derive(Default)]
 pub struct Scanner {
-    types: KnownTypes,
-    headers: KnownHeaders,
+    known: Known,
+    twins: Option<Twins>,
+    /// Where the last part had metadata beyond its head.
     blocks: Vec<u64>,
 }
 
 impl Scanner {
-    /// Where the last part had metadata beyond its head.
-    pub fn blocks(&self) -> &[u64] {
-        &self.blocks
+    /// One that leaves files with a [twin](super::twins) unopened.
+    pub fn with_twins() -> Self {
+        Self { twins: Some(Twins::default()), ..Self::default() }
     }
 
-    /// `previous` lends the creation properties of groups and contiguous datasets. They do not bear on the values,
-    /// and asking for them is the slowest step.
+    /// What to read ahead in the next part. Where a call costs more than its bytes, that is more than the last needed.
+    pub fn likely_metadata(&self, storage_is_slow: bool) -> Vec<Range<u64>> {
+        self.last_twin().filter(|_| !storage_is_slow).map(<[_]>::to_vec).unwrap_or_else(|| {
+            let blocks = self.blocks.iter().map(|&start| start..start + BLOCK).filter(|block| block.end > HEAD);
+            std::iter::once(0..HEAD).chain(blocks).collect()
+        })
+    }
+
+    /// Whether the last part had to go through libhdf5.
+    pub fn needs_library(&self) -> bool {
+        self.last_twin().is_none()
+    }
+
+    fn last_twin(&self) -> Option<&[Range<u64>]> {
+        self.twins.as_ref()?.last_found()
+    }
+
+    /// `previous` is another part of the same set.
     pub fn scan(&mut self, input: Input, previous: Option<&Part>) -> Result<Part> {
-        let scanned = locked(|| {
-            let file = input.open_in_library()?;
-            let mut walk = Walk {
-                input: &input,
-                file: &file,
-                types: &mut self.types,
-                headers: &mut self.headers,
-                previous,
-                paths: IndexSet::default(),
-                objects: Vec::new(),
-                by_address: HashMap::default(),
-                unfinished: Vec::new(),
-            };
-            walk.all()?;
-            let mut user_block = buffer(input.base, 1)?;
-            input.backing.read(0, &mut user_block, false).map_err(|cause| cause.to_string())?;
-            Ok::<_, Fault>((walk.paths, walk.objects, user_block))
-        });
-        let (paths, objects, user_block) =
-            scanned.map_err(|fault| Error::unreadable(&input.path, input.backing.explain(fault)))?;
+        let recalled = self.twins.as_mut().and_then(|twins| twins.recall(&input));
+        let tree = recalled.map_or_else(|| self.describe(&input, previous), Ok);
+        let tree = tree.map_err(|fault| Error::unreadable(&input.path, input.backing.explain(fault)))?;
         self.blocks = std::mem::take(&mut input.backing.state().used);
-        let tree = Tree { user_block, paths: Arc::new(paths), objects };
         let mut part = Part { path: input.path, stamp: input.stamp, tree };
         previous.inspect(|previous| part.share_with(previous));
         Ok(part)
     }
+
+    fn describe(&mut self, input: &Input, previous: Option<&Part>) -> Result<Tree, Fault> {
+        let Some(twins) = &mut self.twins else { return walk::describe(input, &mut self.known, previous) };
+        input.backing.state().reads = Some(Vec::new());
+        let tree = walk::describe(input, &mut self.known, previous)?;
+        let reads = input.backing.state().reads.take().unwrap_or_default();
+        twins.learn(input, &tree, reads, |flips| {
+            input.backing.state().flips = flips;
+            let flipped = walk::describe(input, &mut self.known, previous);
+            input.backing.state().flips.clear();
+            flipped.ok()
+        });
+        Ok(tree)
+    }
 }
 
-/// One attribute of the root group, without scanning the rest.
-pub fn root_attribute(file: &Path, name: &str) -> Result<Option<Array>> {
-    let input = Input::open(file, &[])?;
-    let found = locked(|| {
-        let (file, name) = (input.open_in_library()?, to_c(name)?);
-        if call!(H5Aexists(file.0, name.as_ptr())) == 0 {
-            return Ok(None);
-        }
-        let attribute = open!(H5Aopen(file.0, name.as_ptr(), H5P_DEFAULT));
-        let type_id = open!(H5Aget_type(attribute.0));
-        read_attribute(&attribute, &type_id, KnownTypes::default().describe(&type_id)?, None).map(Some)
-    });
-    found.map_err(|fault: Fault| Error::unreadable(file, fault))
-}
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+    use std::path::Path;
 
-struct Walk<'a> {
-    input: &'a Input,
-    file: &'a Id,
-    types: &'a mut KnownTypes,
-    headers: &'a mut KnownHeaders,
-    previous: Option<&'a Part>,
-    paths: IndexSet<String>,
-    objects: Vec<Object>,
-    by_address: HashMap<u64, String>,
-    /// The objects that point to others, by reference or by committed type. They are read again once all have a path.
-    unfinished: Vec<usize>,
-}
+    use super::*;
+    use crate::model::Storage;
 
-impl Walk<'_> {
-    fn all(&mut self) -> Result<(), Fault> {
-        let root = open!(H5Gopen2(self.file.0, c"/".as_ptr(), H5P_DEFAULT));
-        self.visit("/".into(), &root, compat::locate(&root)?.1, 0)?;
-        for index in std::mem::take(&mut self.unfinished) {
-            let (path, address) = (self.paths[index].clone(), self.objects[index].address);
-            let id = compat::open_at(self.file, address)?;
-            self.objects[index].attributes = self.attributes(&id, None).map_err(|fault| format!("{path}{fault}"))?;
-            if self.objects[index].dataset().is_some() {
-                let committed = self.committed(&open!(H5Dget_type(id.0)))?;
-                if let Kind::Dataset(dataset) = &mut self.objects[index].kind {
-                    dataset.committed = committed;
-                }
-            }
-        }
-        Ok(())
+    fn scan(scanner: &mut Scanner, path: impl AsRef<Path>) -> Tree {
+        scanner.scan(Input::open(path.as_ref()).unwrap(), None).unwrap().tree
     }
 
-    fn visit(&mut self, path: String, id: &Id, address: u64, depth: usize) -> Result<(), Fault> {
-        let (mut points_elsewhere, reads) = (false, std::mem::take(&mut self.input.backing.state().header_reads));
-        let (kind, ordered_attributes) =
-            self.kind(&path, id, &mut points_elsewhere).map_err(|f| format!("{path}: {f}"))?;
-        let attributes = self.attributes(id, Some(&mut points_elsewhere)).map_err(|fault| format!("{path}{fault}"))?;
-        let comment = fetch_string(|to, size| unsafe { H5Oget_comment(id.0, to, size) })?;
-        let comment = Some(comment.into_boxed_str()).filter(|comment| !comment.is_empty());
-        let links = if matches!(kind, Kind::Group { .. }) {
-            links(id).map_err(|f| format!("{path}: {f}"))?
-        } else {
-            Vec::new()
+    #[test]
+    fn a_twin_is_what_libhdf5_says_whichever_byte_changes() {
+        let (mut scanner, part) = (Scanner::with_twins(), |rank| format!("testdata/cholla/0.h5.{rank}"));
+        for rank in 0..8 {
+            assert_eq!(scan(&mut scanner, part(rank)), scan(&mut Scanner::default(), part(rank)));
+        }
+        assert!(!scanner.needs_library());
+
+        let (original, bytes) = (scan(&mut scanner, part(7)), std::fs::read(part(7)).unwrap());
+        let is_cell = |at: u64| {
+            original.datasets().any(|(_, dataset)| {
+                matches!(dataset.storage, Storage::Contiguous(start) if (start + 8..start + dataset.bytes()).contains(&at))
+            })
         };
-        self.unfinished.extend(points_elsewhere.then_some(self.objects.len()));
-        let object = Object { kind, attributes, ordered_attributes, comment, address };
-        if !points_elsewhere {
-            self.headers.learn(self.input, id, &object, &reads).map_err(|fault| format!("{path}: {fault}"))?;
-        }
-        self.by_address.insert(address, path.clone());
-        self.add(path.clone(), object)?;
-        if depth >= DEEPEST_GROUP && !links.is_empty() {
-            return Err(format!("its groups are nested more than {DEEPEST_GROUP} deep"));
-        }
-        for link in links {
-            let member = path::join(&path, &text::from_bytes(link.name.to_bytes()));
-            let kind = match link.class {
-                HARD => match self.by_address.get(&link.value) {
-                    Some(first) => Kind::HardLink(first.clone()),
-                    None => {
-                        self.visit_member(member, link.value, depth + 1)?;
-                        continue;
-                    }
-                },
-                _ => link.target(id).map_err(|fault| format!("{member}: {fault}"))?,
-            };
-            self.add(
-                member,
-                Object { kind, attributes: Arc::default(), ordered_attributes: false, comment: None, address: 0 },
-            )?;
-        }
-        Ok(())
-    }
-
-    fn visit_member(&mut self, path: String, address: u64, depth: usize) -> Result<(), Fault> {
-        if let Some(object) = self.headers.recall(self.input, address) {
-            self.by_address.insert(address, path.clone());
-            return self.add(path, object);
-        }
-        self.input.backing.state().header_reads.clear();
-        let id = compat::open_at(self.file, address).map_err(|fault| format!("{path}: {fault}"))?;
-        self.visit(path, &id, address, depth)
-    }
-
-    fn add(&mut self, path: String, object: Object) -> Result<(), Fault> {
-        self.objects.push(object);
-        if self.paths.insert(path) { Ok(()) } else { Err("a group lists one name twice".into()) }
-    }
-
-    /// Also says whether the order of the object's attributes is tracked.
-    fn kind(&mut self, path: &str, id: &Id, points_elsewhere: &mut bool) -> Result<(Kind, bool), Fault> {
-        let alike = self.previous.and_then(|part| part.object(path));
-        match (unsafe { H5Iget_type(id.0) }, alike) {
-            (H5I_type_t::H5I_GROUP, Some(Object { kind: kind @ Kind::Group { .. }, ordered_attributes, .. })) => {
-                Ok((kind.clone(), *ordered_attributes))
+        let (copy, mut twins) = (tempfile::NamedTempFile::new().unwrap(), scanner.twins.unwrap());
+        copy.as_file().write_all_at(&bytes, 0).unwrap();
+        let mut other_values = 0;
+        for (at, &byte) in (0..).zip(&bytes).filter(|&(at, _)| !is_cell(at)) {
+            copy.as_file().write_all_at(&[!byte], at).unwrap();
+            if let Some(tree) = Input::open(copy.path()).ok().and_then(|input| twins.recall(&input)) {
+                assert_eq!(tree, scan(&mut Scanner::default(), copy.path()), "byte {at}");
+                other_values += usize::from(tree != original);
             }
-            (H5I_type_t::H5I_GROUP, _) => {
-                let (properties, mut order) = (open!(H5Gget_create_plist(id.0)), 0);
-                call!(H5Pget_link_creation_order(properties.0, &mut order));
-                let kind = Kind::Group { ordered_links: order & H5P_CRT_ORDER_TRACKED != 0 };
-                Ok((kind, storage::orders_attributes(&properties)?))
-            }
-            (H5I_type_t::H5I_DATASET, _) => {
-                let type_id = open!(H5Dget_type(id.0));
-                *points_elsewhere |= call!(H5Tcommitted(type_id.0)) > 0;
-                let extent = space::extent(&open!(H5Dget_space(id.0)))?;
-                let null = extent.is_none();
-                let (shape, max_shape) = extent.unwrap_or_default();
-                let mut dataset = Dataset {
-                    datatype: self.types.describe(&type_id)?,
-                    committed: None,
-                    max_shape: (max_shape != shape).then(|| max_shape.as_slice().into()),
-                    shape,
-                    null,
-                    creation: Arc::default(),
-                    storage: crate::model::Storage::Unallocated,
-                };
-                if dataset.datatype.size() > LARGEST_ELEMENT {
-                    return Err(format!(
-                        "its elements of {} bytes are beyond the limit of 64 MiB",
-                        dataset.datatype.size()
-                    ));
-                }
-                if dataset.bytes() > MOST_BYTES {
-                    return Err(format!("its shape {:?} is impossibly large", dataset.shape));
-                }
-                let ordered = storage::describe(id, &type_id, self.input, alike, &mut dataset)?;
-                Ok((Kind::Dataset(dataset), ordered))
-            }
-            _ => {
-                let properties = open!(hdf5_sys::h5t::H5Tget_create_plist(id.0));
-                Ok((Kind::Datatype(self.types.describe(id)?), storage::orders_attributes(&properties)?))
-            }
+            copy.as_file().write_all_at(&[byte], at).unwrap();
         }
-    }
-
-    /// With `points_elsewhere`, gives up at the first attribute that needs another object's path, and sets it.
-    fn attributes(&mut self, object: &Id, mut points_elsewhere: Option<&mut bool>) -> Result<Arc<[Attribute]>, Fault> {
-        let mut attributes = Vec::new();
-        for name in attribute_names(object).map_err(|fault| format!(": {fault}"))? {
-            let shown = text::from_bytes(name.to_bytes());
-            let mut read = || {
-                let id = open!(H5Aopen(object.0, name.as_ptr(), H5P_DEFAULT));
-                let type_id = open!(H5Aget_type(id.0));
-                let datatype = self.types.describe(&type_id)?;
-                let needs_paths = datatype.has_references() || call!(H5Tcommitted(type_id.0)) > 0;
-                if let (true, Some(flag)) = (needs_paths, &mut points_elsewhere) {
-                    **flag = true;
-                    return Ok(None);
-                }
-                let committed = if needs_paths { self.committed(&type_id)? } else { None };
-                let value = read_attribute(
-                    &id,
-                    &type_id,
-                    datatype,
-                    Some(Targets { file: self.file, paths: &self.by_address }),
-                )?;
-                Ok::<_, Fault>(Some((value, committed)))
-            };
-            match read().map_err(|fault| format!("@{shown}: {fault}"))? {
-                Some((value, committed)) => attributes.push(Attribute { name: shown, value, committed }),
-                None => break,
-            }
-        }
-        Ok(attributes.into())
-    }
-
-    fn committed(&self, type_id: &Id) -> Result<Option<Box<str>>, Fault> {
-        if call!(H5Tcommitted(type_id.0)) == 0 {
-            return Ok(None);
-        }
-        Ok(self.by_address.get(&compat::locate(type_id)?.1).map(|path| path.as_str().into()))
-    }
-}
-
-fn read_attribute(
-    id: &Id,
-    type_id: &Id,
-    datatype: Arc<crate::model::Datatype>,
-    targets: Option<Targets>,
-) -> Result<Array, Fault> {
-    let shape = space::extent(&open!(H5Aget_space(id.0)))?.map(|(shape, _)| shape);
-    let count = shape.as_ref().map_or(0, |shape| Region::whole(shape).cells());
-    let data = values::read(&datatype, count, targets, |to| Ok(_ = call!(H5Aread(id.0, type_id.0, to))))?;
-    Ok(Array { datatype, shape, data })
-}
-
-/// In creation order where the file knows it, and by name otherwise.
-fn attribute_names(object: &Id) -> Result<Vec<CString>, Fault> {
-    type Names = Vec<(Option<u32>, CString)>;
-    unsafe extern "C" fn add(_: hid_t, name: *const c_char, info: *const H5A_info_t, names: *mut c_void) -> herr_t {
-        let (name, info, names) = unsafe { (std::ffi::CStr::from_ptr(name), &*info, &mut *names.cast::<Names>()) };
-        names.push(((info.corder_valid != 0).then_some(info.corder), name.to_owned()));
-        0
-    }
-    let mut names = Names::new();
-    call!(H5Aiterate2(object.0, H5_INDEX_NAME, H5_ITER_NATIVE, &mut 0, Some(add), (&raw mut names).cast()));
-    names.sort_unstable();
-    Ok(names.into_iter().map(|(_, name)| name).collect())
-}
-
-const HARD: c_int = 0;
-const SOFT: c_int = 1;
-const EXTERNAL: c_int = 64;
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Link {
-    order: Option<i64>,
-    name: CString,
-    class: c_int,
-    /// The object's address for a hard link, and otherwise the size of the link's text.
-    value: u64,
-}
-
-/// In creation order where the file knows it, and by name otherwise.
-fn links(group: &Id) -> Result<Vec<Link>, Fault> {
-    unsafe extern "C" fn add(_: hid_t, name: *const c_char, info: *const H5L_info_t, links: *mut c_void) -> herr_t {
-        unsafe {
-            // A user-defined class is no value of the binding's enum.
-            let class = (&raw const (*info).type_).cast::<c_int>().read();
-            let size = || (&raw const (*info).u).cast::<usize>().read() as u64;
-            let value = if class == HARD { compat::address_in(&(*info).u) } else { size() };
-            let order = ((*info).corder_valid != 0).then_some((*info).corder);
-            (*links.cast::<Vec<Link>>()).push(Link {
-                order,
-                name: std::ffi::CStr::from_ptr(name).to_owned(),
-                class,
-                value,
-            });
-        }
-        0
-    }
-    let mut links: Vec<Link> = Vec::new();
-    call!(H5Literate(group.0, H5_INDEX_NAME, H5_ITER_NATIVE, &mut 0, Some(add), (&raw mut links).cast()));
-    links.sort_unstable();
-    Ok(links)
-}
-
-impl Link {
-    fn target(&self, group: &Id) -> Result<Kind, Fault> {
-        // The spare zeros terminate both strings, whatever the file holds.
-        let mut text = buffer(self.value.saturating_add(3), 1)?;
-        call!(H5Lget_val(group.0, self.name.as_ptr(), text.as_mut_ptr().cast(), self.value as usize, H5P_DEFAULT));
-        let string_at = |at: usize| unsafe { from_c(text[at..].as_ptr().cast()) };
-        match self.class {
-            SOFT => Ok(Kind::SoftLink(string_at(0))),
-            // A byte of flags, the file's name, and the object's path.
-            EXTERNAL => {
-                let file = string_at(1);
-                Ok(Kind::ExternalLink { path: string_at(text::to_bytes(&file).len() + 2), file })
-            }
-            class => Err(format!("it is a link of the user-defined class {class}")),
-        }
+        assert_eq!(other_values, original.attribute("/", "offset").unwrap().bytes().len());
     }
 }

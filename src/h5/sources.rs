@@ -59,7 +59,7 @@ fn check_mappings(properties: &Id, holder: &Path, checked: &mut Checked, depth: 
 }
 
 fn check_source(file: &Path, path: &str, checked: &mut Checked, depth: usize) -> Result<Region, Fault> {
-    let source = Input::open(file, &[]).map_err(|error| error.message().to_owned())?.open_in_library()?;
+    let source = Input::open(file).map_err(|error| error.message().to_owned())?.open_in_library()?;
     let dataset = open!(H5Dopen2(source.0, to_c(path)?.as_ptr(), H5P_DEFAULT));
     let properties = open!(H5Dget_create_plist(dataset.0));
     if unsafe { H5Pget_layout(properties.0) } == H5D_layout_t::H5D_VIRTUAL {

@@ -29,7 +29,7 @@ impl std::ops::Deref for Part {
 }
 
 /// All that a file holds but the cells of its datasets.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tree {
     pub user_block: Vec<u8>,
     /// The path of each of `objects`: the root first, and a group before its members, in creation order if known.
@@ -53,7 +53,7 @@ impl From<&Metadata> for Stamp {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Object {
     pub kind: Kind,
     pub attributes: Arc<[Attribute]>,
@@ -131,6 +131,16 @@ impl Dataset {
         let (Storage::Chunks(chunks), Some(chunk)) = (&self.storage, &self.creation.chunk) else { return None };
         let index = chunk_index(&self.shape, chunk, start);
         chunks.binary_search_by_key(&index, |stored| stored.index).ok().map(|found| &chunks[found])
+    }
+
+    /// Boxes outside which the dataset [is blank](Self::is_blank).
+    pub fn written(&self) -> impl Iterator<Item = Region> {
+        let listed = if let Storage::Chunks(chunks) = &self.storage { Some(chunks) } else { None };
+        let boxes = listed.zip(self.creation.chunk.as_ref()).into_iter().flat_map(|(chunks, shape)| {
+            let grid = self.whole().on_grid(shape);
+            chunks.iter().map(move |stored| Region::grid_box(&grid.cell_at(stored.index), shape))
+        });
+        boxes.chain((listed.is_none() && self.storage != Storage::Unallocated).then(|| self.whole()))
     }
 
     /// Whether no cell of the region was ever written, as far as the scan can tell.

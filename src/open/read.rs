@@ -14,7 +14,7 @@ use crate::plan::{Placed, Plan};
 use crate::session::Session;
 use crate::team::caught;
 use crate::workers::{Workers, lock};
-use crate::{Options, Progress, progress};
+use crate::{Progress, progress, sys};
 
 const CHUNKS_KEPT_BETWEEN_READS: u64 = 32 << 20;
 /// The bytes of the largest tile, unless one chunk is larger.
@@ -27,8 +27,8 @@ const LARGEST_SAMPLED_BOX: u64 = 256 << 10;
 /// The parts of an open set, ready to be read.
 pub struct Source {
     pub gather: Gather,
+    workers: Workers,
     threads: usize,
-    memory: u64,
     /// Less work than this many bytes is not worth a thread.
     cheapest_tile: u64,
     reads_running: AtomicUsize,
@@ -44,7 +44,7 @@ impl Source {
         Self {
             gather: Gather::new(plan, Route::of(session.options), workers),
             threads: workers.threads(),
-            memory: workers.memory,
+            workers: workers.with_new_pool(),
             cheapest_tile: if workers.storage_is_slow() { 16 << 10 } else { 256 << 10 },
             reads_running: AtomicUsize::new(0),
         }
@@ -74,12 +74,12 @@ impl Source {
 }
 
 /// The threads that all open sets share, since a host may keep hundreds of sets open.
-fn pool() -> Workers {
+fn pool(like: &Workers) -> Workers {
     static POOL: Mutex<Option<(u32, Workers)>> = Mutex::new(None);
     let (mut pool, process) = (lock(&POOL), std::process::id());
     // A forked child has none of its parent's threads, to work with or to stop.
     std::mem::forget(pool.take_if(|(owner, _)| *owner != process));
-    pool.get_or_insert_with(|| (process, Workers::new(&Options::default()))).1.clone()
+    pool.get_or_insert_with(|| (process, like.with_new_pool())).1.clone()
 }
 
 struct Read<'a> {
@@ -105,27 +105,32 @@ impl Read<'_> {
         let is_direct = convert.is_none() && inner_axes.all(|(tile, whole)| tile == whole);
         let queue = Mutex::new((whole.grid_boxes(&tile).filter_map(|tile| tile.intersection(&whole)), to));
         self.progress.planned(whole.cells() * self.cell_bytes());
-        pool().run(self.source.threads, whole.on_grid(&tile).cells(), |buffers: &mut Buffers<U>, _| {
-            // Tiles that follow each other in the caller's buffer are cut off it and filled in place.
-            let (picks, own) = {
-                let (tiles, rest) = &mut *lock(&queue);
-                let Some(picks) = tiles.next() else { return Ok(()) };
-                let own = is_direct.then(|| rest.split_off_mut(..picks.cells() as usize * width)).flatten();
-                (picks, own)
-            };
-            if let Some(own) = own {
-                self.fill(&picks, &mut Canvas::new(own, &picks.shape(), width), buffers)?;
-            } else {
-                let mut units = vec![U::default(); picks.cells() as usize * stored_width];
-                self.fill(&picks, &mut Canvas::new(&mut units, &picks.shape(), stored_width), buffers)?;
-                let units = convert.unwrap_or(&Ok)(units)?;
-                let mut queue = lock(&queue);
-                let mut all = Canvas::new(queue.1, &self.lattice.shape, width);
-                all.narrowed(&whole, &picks).copy_from(&units, &picks, &picks);
-            }
-            self.progress.advanced(picks.cells() * self.cell_bytes());
-            Ok(())
-        })
+        pool(&self.source.workers).run(
+            self.source.threads,
+            whole.on_grid(&tile).cells(),
+            |buffers: &mut Buffers<U>, _| {
+                // Tiles that follow each other in the caller's buffer are cut off it and filled in place.
+                let (picks, own) = {
+                    let (tiles, rest) = &mut *lock(&queue);
+                    let Some(picks) = tiles.next() else { return Ok(()) };
+                    let own = is_direct.then(|| rest.split_off_mut(..picks.cells() as usize * width)).flatten();
+                    (picks, own)
+                };
+                if let Some(own) = own {
+                    U::as_bytes(own).into_iter().for_each(sys::map_pages);
+                    self.fill(&picks, &mut Canvas::new(own, &picks.shape(), width), buffers)?;
+                } else {
+                    let mut units = vec![U::default(); picks.cells() as usize * stored_width];
+                    self.fill(&picks, &mut Canvas::new(&mut units, &picks.shape(), stored_width), buffers)?;
+                    let units = convert.unwrap_or(&Ok)(units)?;
+                    let mut queue = lock(&queue);
+                    let mut all = Canvas::new(queue.1, &self.lattice.shape, width);
+                    all.narrowed(&whole, &picks).copy_from(&units, &picks, &picks);
+                }
+                self.progress.advanced(picks.cells() * self.cell_bytes());
+                Ok(())
+            },
+        )
     }
 
     fn cell_bytes(&self) -> u64 {
@@ -151,7 +156,7 @@ impl Read<'_> {
         let (picks, cost, threads) = (self.lattice.whole().cells(), self.cost(), self.source.threads as u64);
         let fits = |chunk: &&Dims| {
             let bytes = Region::whole(chunk).cells().saturating_mul(self.cell_bytes());
-            chunk.len() == shape.len() && bytes <= self.source.memory / (2 * threads)
+            chunk.len() == shape.len() && bytes <= self.source.workers.memory / (2 * threads)
         };
         let chunk = creation.chunk.as_ref().filter(|_| !creation.filters.is_empty()).filter(fits);
         let worthwhile = if chunk.is_some() { picks } else { cost / self.source.cheapest_tile };

@@ -53,6 +53,19 @@ impl Plan {
         coverage.touching(cells).into_iter().map(ready).collect::<Option<Vec<_>>>().filter(|copies| !copies.is_empty())
     }
 
+    /// Boxes outside which the dataset [is blank](Self::is_blank). `None` where that is not known.
+    pub fn written(&self, placed: &Placed, output: &Dataset) -> Option<impl Iterator<Item = Region>> {
+        let coverage = placed.coverage().filter(|coverage| coverage.overlap != Overlap::Sum && !placed.is_stacked())?;
+        let fill = output.fill().data;
+        let holes = if placed.hole_fill.data == fill { &[] } else { &coverage.holes[..] };
+        let of_pieces = coverage.pieces.iter().flat_map(move |piece| {
+            let (source, owned) = (self.piece_dataset(placed, piece), placed.in_part(piece, &piece.region));
+            let boxes = source.written().chain((source.fill().data != fill).then(|| source.whole()));
+            boxes.filter_map(move |cells| Some(cells.intersection(&owned)?.moved(&piece.skip, &piece.region.start)))
+        });
+        Some(of_pieces.chain(holes.iter().cloned()))
+    }
+
     /// Whether all these cells read as `output`'s fill value without any having been written.
     pub fn is_blank(&self, placed: &Placed, cells: &Region, output: &Dataset) -> bool {
         let Origin::Pieces { coverage, .. } = &placed.origin else { return false };

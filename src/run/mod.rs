@@ -124,6 +124,7 @@ pub fn verify(
         if merged.exists() { Ok(Provenance::read(merged).ok().flatten()) } else { scan::one(merged).map(|_| None) }
     })?;
     let mut options = record.as_ref().map_or_else(|| options.clone(), |record| options.or_shaped_as(&record.options));
+    options.verify = true;
     options.allow_missing |= record.as_ref().is_some_and(|record| record.missing.reason.is_some());
     let whole = record.as_ref().filter(|record| record.proved_complete && !options.allow_missing);
     options.expect_parts = options.expect_parts.or(whole.map(|record| record.count() as u64));

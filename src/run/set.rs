@@ -112,9 +112,9 @@ impl SetRun<'_> {
             plan.choose_storage(options)?;
             Ok(Provenance::new(&plan, output, options))
         })?;
-        let mut staged = None;
+        let (mut staged, least_size) = (None, plan.least_size());
         let temporary = team.lead(Phase::Skeleton, || {
-            self.check_output(&plan, existing)?;
+            self.check_output(&plan, existing).and_then(|()| self.check_room(least_size))?;
             Ok(if options.dry_run { String::new() } else { text::from_path(&staged.insert(self.stage(&plan)?).path) })
         })?;
         if options.dry_run {
@@ -126,11 +126,19 @@ impl SetRun<'_> {
         session.progress.planned((record.bytes / team.size() as u64).saturating_mul(1 + u64::from(record.verified)));
         let (workers, progress) = (&session.workers, session.progress);
         let gather = Gather::new(plan.clone(), Route::of(options), workers);
-        let raw_chunks =
-            Copier { gather: &gather, workers, progress, output, temporary: &temporary, sync: !options.no_sync }
-                .run(&tree, team)?;
+        let raw_chunks = Copier {
+            gather: &gather,
+            workers,
+            progress,
+            output,
+            temporary: &temporary,
+            least_size,
+            sync: !options.no_sync,
+        }
+        .run(&tree, team)?;
         drop(gather);
         let verify = || {
+            // So that it shows what the storage holds.
             std::fs::File::open(&temporary).iter().for_each(sys::forget_cached);
             self.verify(&plan, &temporary, Scope::Whole)
         };
@@ -186,7 +194,11 @@ impl SetRun<'_> {
                 return Err(Error::incomplete(message).hint("it was not replaced; remove it yourself if you mean that"));
             }
         }
-        let needed = plan.least_size();
+        Ok(())
+    }
+
+    fn check_room(&self, needed: u64) -> Result<()> {
+        let output = &self.set.output;
         let free =
             names::folder_of(output).ancestors().find_map(sys::free_space).or_else(|| sys::free_space(Path::new(".")));
         match free.filter(|&free| free < needed) {

@@ -1,0 +1,96 @@
+"""Sets of many parts that look alike, most of which libhdf5 never opens unless the merge is verified."""
+
+import faults
+import h5py
+import numpy as np
+import pytest
+from support import INCOMPLETE, INCONSISTENT, assert_same, placed, read, refused, run, write_blocks, write_parts
+
+WHOLE = np.arange(23.0 * 18 * 11).reshape(23, 18, 11)
+
+
+def merge_then_verify(parts, output, *flags):
+    run("merge", *parts, "-o", output, "--no-sync", *flags)
+    run("verify", output, *parts)
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize("storage", [{}, {"chunks": (2, 2, 2)}, {"compression": "gzip"}, {"track_times": True}])
+def test_uneven_blocks(tmp_path, libver, storage):
+    parts = write_blocks(tmp_path, {"x": WHOLE, "y": -WHOLE}, [5, 4, 4], libver=libver, **storage)
+    merge_then_verify(parts, tmp_path / "out.h5")
+    assert_same(read(tmp_path / "out.h5", "x"), WHOLE)
+    assert_same(read(tmp_path / "out.h5", "y"), -WHOLE)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_each_rank_keeps_its_own_values(tmp_path, seed):
+    """Values that start to differ late, equal their neighbours, or differ in more bytes than one rescan can tell."""
+    draw, ranks, values = np.random.default_rng(seed), 24, {}
+    for index in range(10):
+        dtype = np.dtype(draw.choice(["u1", ">i2", "<i8", ">f4", "f8", "S5"]))
+        noise = draw.integers(0, draw.choice([2, 256]), (ranks, draw.choice([1, 3, 60]) * dtype.itemsize), "u1")
+        noise[: draw.integers(ranks)] = noise[0]
+        values[f"own{index}"] = values[f"own{index}_too"] = noise.view(dtype)
+
+    def write(file, rank):
+        x = placed(file.create_dataset("x", data=[rank]), rank)
+        x.attrs.update({name: value[rank] for name, value in values.items()})
+
+    parts = write_parts(tmp_path, ranks, write, userblock_size=512 * (seed % 2))
+    merge_then_verify(parts, tmp_path / "out.h5", "--per-rank", "/x@own*")
+    with h5py.File(tmp_path / "out.h5") as merged:
+        for name in values:
+            expected = []
+            for path in parts:
+                with h5py.File(path) as part:
+                    expected.append(part["x"].attrs[name])
+            assert merged["x"].attrs[name].tobytes() == b"".join(value.tobytes() for value in expected)
+
+
+def with_stranger(folder, **unlike):
+    def write(file, rank):
+        form = {"step": 7, "name": "x", "dtype": "<i4", "shape": (2, 3), "unit": "m"} | (unlike if rank == 17 else {})
+        file.attrs.update(step=form["step"], global_offset=[2 * rank, 0], global_shape=[40, 3])
+        file.create_dataset(form["name"], data=np.ones(form["shape"], form["dtype"])).attrs[form["unit"]] = 1
+
+    parts = write_parts(folder, 20, write)
+    assert len({part.stat().st_size for part in parts}) == 1
+    return parts
+
+
+@pytest.mark.parametrize(
+    ("unlike", "code", "named"),
+    [
+        ({"step": 8}, INCONSISTENT, "/@step"),
+        ({"dtype": "<f4"}, INCONSISTENT, "/x"),
+        ({"shape": (3, 2)}, INCOMPLETE, "/x"),
+        ({"name": "y"}, INCOMPLETE, "/x"),
+    ],
+)
+def test_a_late_stranger_of_the_same_size_is_refused(tmp_path, unlike, code, named):
+    parts = with_stranger(tmp_path, **unlike)
+    message = refused(parts, tmp_path / "out.h5", code)
+    assert named in message and message == refused(parts, tmp_path / "out.h5", code, "--through-libhdf5")
+
+
+def test_a_late_attribute_of_another_name_is_kept(tmp_path):
+    merge_then_verify(with_stranger(tmp_path, unit="s"), tmp_path / "out.h5")
+    with h5py.File(tmp_path / "out.h5") as merged:
+        assert set(merged["x"].attrs) == {"m", "s"}
+
+
+def test_a_late_part_that_is_cut_short_is_refused(tmp_path):
+    parts = with_stranger(tmp_path)
+    parts[17].write_bytes(parts[17].read_bytes()[:-1])
+    assert "dump.h5.17" in refused(parts, tmp_path / "out.h5", INCOMPLETE)
+
+
+@pytest.mark.parametrize(("flags", "is_started"), [([], False), (["--verify"], True)])
+def test_helpers_scan_only_what_needs_libhdf5(tmp_path, flags, is_started):
+    parts = write_blocks(tmp_path, {"x": np.arange(200.0)}, [200])
+    command = faults.traced(tmp_path / "log", ["execve"])
+    command[1:1] = ["--seccomp-bpf"]
+    run("merge", *parts, "-o", tmp_path / "out.h5", "--threads", 2, *flags, command=command)
+    assert (len(faults.calls(tmp_path / "log")) > 1) == is_started
+    assert_same(read(tmp_path / "out.h5", "x"), np.arange(200.0))
