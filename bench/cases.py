@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from inputs import blocks, by_id, fms, strings, sums
+from inputs import blocks, by_id, fms, sparse, strings, sums
 from interfaces import INTERFACES, MPIRUN, Job
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -17,6 +17,7 @@ INPUTS: dict[str, Callable[[Path], object]] = {
     "ghosts": partial(blocks, shape=(250,) * 3, ranks=(3, 5, 4), fields=2, ghost=2, components=3),
     "rows": partial(blocks, shape=(16_000_000,), ranks=(64,), components=8),
     "many-ranks": partial(blocks, shape=(128,) * 3, ranks=(16,) * 3, fields=10),
+    "checksummed": partial(blocks, shape=(130, 125, 122), ranks=(16, 12, 10), fields=10, libver="latest"),
     "fms-plain": partial(fms, shape=(4, 25, 540, 720), ranks=(6, 8), fields=4, deflate=False),
     "fms-aligned": partial(fms, shape=(2, 25, 540, 720), ranks=(6, 8), fields=4, deflate=True),
     "fms-uneven": partial(fms, shape=(2, 25, 545, 725), ranks=(6, 8), fields=4, deflate=True),
@@ -31,6 +32,8 @@ INPUTS: dict[str, Callable[[Path], object]] = {
     "5000-datasets": partial(blocks, shape=(16, 16), ranks=(2, 4), fields=5000),
     "1000-sets": partial(blocks, shape=(32,) * 3, ranks=(2, 2, 1), fields=3, sets=1000),
     "by-id": partial(by_id, cells=6_000_000, ranks=48, fields=2),
+    "by-id-tenfold": partial(by_id, cells=60_000_000, ranks=48, fields=2),
+    "sparse": partial(sparse, side=500_000, ranks=8, chunks=200),
     "strings": partial(strings, rows=1_000_000, ranks=16),
     "sums": partial(sums, shape=(2000, 2000), ranks=24),
     "512-parts": partial(blocks, shape=(192,) * 3, ranks=(8,) * 3, fields=4),
@@ -88,12 +91,14 @@ RACES = {
     **{name: Race(name, peers=IN_MEMORY) for name in ["deflate-aligned", "deflate-uneven", "thin"]},
     **{name: Race(name) for name in ["1-d", "2-d", "4-d", "5-d"]},
     "plane": Race("plane", Job(options={"no_sync": True, "memory": "64MiB"})),
-    **{name: Race(name, peers=IN_MEMORY) for name in ["5000-datasets", "by-id", "strings"]},
+    **{name: Race(name, peers=IN_MEMORY) for name in ["checksummed", "5000-datasets", "by-id", "strings"]},
+    "sparse": Race("sparse", peers=()),
     "sums": Race("sums", Job(options={"no_sync": True, "layout": str(ROOT / "bench/sums.toml")}), IN_MEMORY),
     "1000-sets": Race("1000-sets", Job("merge_all", inputs="."), ("h5py on each set",)),
     "cold": Race("bricks", peers=IN_MEMORY, storage="cold"),
     "latency": Race("512-parts", peers=IN_MEMORY, copy=None, storage="slow"),
     "verify": Race("bricks", Job("verify", {}), ("h5diff",), None),
+    "verify-many": Race("many-ranks", Job("verify", {}), (), None),
     "inspect": Race("many-ranks", Job("inspect", {}), ("h5ls",), None, ours=("h5stitch", "Python", "C")),
     "delete": Race("bricks", Job(options={"delete_inputs": True}), (), "cat, sync and rm", "copied"),
     "sample": Race("sample", SYNCED, (), "cat and sync"),
@@ -101,7 +106,8 @@ RACES = {
         name: Race(name, Job(inputs=".", open_files=256), (), "cat by xargs")
         for name in ["10000-parts", "100000-parts"]
     },
-    **{name: Race(name, peers=()) for name in ["bricks-tenth", "bricks-tenfold"]},
+    **{name: Race(name, SYNCED, (), "cat and sync") for name in ["bricks-tenth", "bricks-tenfold"]},
+    "by-id-tenfold": Race("by-id-tenfold", peers=IN_MEMORY, ours=("h5stitch",)),
     "mpi": Race("fms-uneven", Job(options={"no_sync": True, "threads": 1}), ("1 rank",), None, ours=("MPI",)),
     **{
         read.replace(" ", "-plane-"): Race(

@@ -29,8 +29,8 @@ def field(box: tuple[Span, ...], phase: int = 0) -> np.ndarray:
 
 
 @contextmanager
-def part(folder: Path, rank: int, count: int, name: str = "dump.h5") -> Iterator[h5py.File]:
-    with h5py.File(folder / f"{name}.{rank}", "w") as file:
+def part(folder: Path, rank: int, count: int, name: str = "dump.h5", libver: str = "earliest") -> Iterator[h5py.File]:
+    with h5py.File(folder / f"{name}.{rank}", "w", libver=libver) as file:
         file.attrs.update(rank=rank, nranks=count)
         yield file
 
@@ -43,6 +43,7 @@ def blocks(
     ghost: int = 0,
     components: int = 0,
     sets: int = 1,
+    libver: str = "earliest",
     **storage: Any,
 ) -> None:
     pieces = boxes(shape, ranks)
@@ -50,7 +51,7 @@ def blocks(
         values = field(tuple((start - ghost, stop + ghost) for start, stop in box))
         values = values[..., None] + np.arange(components) if components else values
         for step in range(sets):
-            with part(folder, rank, len(pieces), f"dump{step}.h5") as file:
+            with part(folder, rank, len(pieces), f"dump{step}.h5", libver) as file:
                 file.attrs.update(global_shape=shape, global_offset=[start for start, _ in box])
                 file.attrs.update({"ghost": ghost} if ghost else {})
                 for index in range(fields):
@@ -94,6 +95,17 @@ def strings(folder: Path, rows: int, ranks: int) -> None:
         with part(folder, rank, ranks) as file:
             lines = [f"event {row} on rank {rank} {'x' * (row % 60)}" for row in range(rows // ranks)]
             file.create_dataset("field0", data=lines, dtype=h5py.string_dtype()).attrs["concat_axis"] = 0
+
+
+def sparse(folder: Path, side: int, ranks: int, chunks: int) -> None:
+    """Squares of which each rank has written a few chunks."""
+    draw = np.random.default_rng(0)
+    for rank in range(ranks):
+        with part(folder, rank, ranks) as file:
+            file.attrs["global_offset"] = [rank * side, 0]
+            square = file.create_dataset("x", (side, side), "f8", chunks=(128, 128))
+            for row, column in draw.integers(0, side // 128, (chunks, 2)) * 128:
+                square[row : row + 128, column : column + 128] = field(((row, row + 128), (column, column + 128)))
 
 
 def sums(folder: Path, shape: Shape, ranks: int) -> None:

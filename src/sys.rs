@@ -49,13 +49,26 @@ pub fn forget_cached(file: &File) {
 
 /// Maps the pages of new memory with one call, which is faster than a fault for each.
 pub fn map_pages(memory: &mut [u8]) {
+    #[cfg(target_os = "linux")]
+    advise(memory, libc::MADV_POPULATE_WRITE);
+}
+
+/// Zeros, on huge pages if there are enough for that: scattered access is then much faster.
+pub fn large_buffer<T: bytemuck::Pod>(length: usize) -> Vec<T> {
+    let mut buffer = vec![T::zeroed(); length];
+    #[cfg(target_os = "linux")]
+    if size_of_val(&*buffer) >= 4 << 20 {
+        advise(bytemuck::cast_slice_mut(&mut buffer), libc::MADV_HUGEPAGE);
+    }
+    buffer
+}
+
+#[cfg(target_os = "linux")]
+fn advise(memory: &mut [u8], advice: i32) {
     let page = rustix::param::page_size();
     let Some(pages) = memory.get_mut(memory.as_ptr().align_offset(page)..) else { return };
-    #[cfg(target_os = "linux")]
-    // SAFETY: the pages are inside `memory`, and the advice does not change what they hold.
-    unsafe {
-        libc::madvise(pages.as_mut_ptr().cast(), pages.len() / page * page, libc::MADV_POPULATE_WRITE);
-    }
+    // SAFETY: the pages are inside `memory`, and neither advice changes what they hold.
+    unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len() / page * page, advice) };
 }
 
 /// Fails if `to` exists. NFS has no such rename, and there a hard link is just as atomic.

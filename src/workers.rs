@@ -43,7 +43,7 @@ pub struct Budget {
     /// Of all members together.
     pub cores: usize,
     pub threads: usize,
-    memory: u64,
+    pub memory: u64,
     pub storage_is_slow: bool,
 }
 

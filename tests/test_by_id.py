@@ -24,6 +24,12 @@ def test_ordered_scattered_and_repeated_ids(tmp_path):
     assert_same(read(tmp_path / "out.h5", "x"), IDS[:, None] + np.arange(4.0))
 
 
+def test_one_part_with_many_batches_of_rows(tmp_path):
+    ids = np.random.default_rng(0).permutation(200_000)
+    merge(write_mesh(tmp_path, [ids[:7], ids]), tmp_path / "out.h5")
+    assert_same(read(tmp_path / "out.h5", "x"), np.arange(200_000)[:, None] + np.arange(4.0))
+
+
 def test_copies_that_differ_are_named_with_their_id(tmp_path):
     message = refused(write_mesh(tmp_path, [IDS[:9], IDS[8:20][::-1]], change=1), tmp_path / "out.h5", INCONSISTENT)
     assert all(text in message for text in ["/x[8, 2]", "dump.h5.0", "dump.h5.1", f"the id {IDS[8]}"])

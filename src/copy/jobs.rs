@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::tiles::{BUFFERS_A_WORKER, GOOD_TILE, Tiling};
+use super::tiles::{GOOD_TILE, Tiling};
 use crate::model::Region;
 use crate::plan::Placed;
 use crate::progress::Progress;
@@ -63,12 +63,11 @@ impl<'a> Jobs<'a> {
 
     /// Fewer than the workers have, if their buffers would not fit in memory.
     pub fn threads(&self, workers: &Workers) -> usize {
-        let largest = self.runs.iter().map(|run| run.tiling.bytes).max().unwrap_or(0).max(1);
         let bytes =
             |run: &Run| run.tiling.bytes.saturating_mul((run.tiles.end - run.tiles.start) * run.datasets.len() as u64);
         let total = self.runs.iter().map(bytes).fold(0, u64::saturating_add);
         let is_trifle = total < GOOD_TILE / 4 && self.count < 64 && !workers.storage_is_slow();
-        let fitting = workers.budget().for_tiles() / BUFFERS_A_WORKER / largest;
+        let fitting = self.runs.iter().map(|run| run.tiling.at_once).min().unwrap_or(1);
         if is_trifle { 1 } else { workers.threads().min(fitting as usize).max(1) }
     }
 }

@@ -6,8 +6,8 @@ use super::{Copier, Jobs, Sink, Tiling};
 use crate::error::Result;
 use crate::gather::{Canvas, Scratch};
 use crate::model::Tree;
-use crate::progress;
 use crate::team::Team;
+use crate::{progress, sys};
 
 /// Members' shares of the file meet only at multiples of this, so that no two nodes ever cache the same page.
 pub const OWNERSHIP_STEP: u64 = 4 << 20;
@@ -34,7 +34,7 @@ impl Copier<'_> {
             let (Some(offset), dataset) = (offsets[placed.object], plan.dataset(placed)) else { continue };
             let (bytes, size) = (owned(offset, dataset.bytes()), dataset.datatype.size() as u64);
             if !bytes.is_empty() {
-                let tiling = Tiling::new(plan, placed, dataset);
+                let tiling = Tiling::in_place(plan, placed, dataset);
                 let tiles = tiling.holding(bytes.start / size..bytes.end.div_ceil(size));
                 jobs.add(placed, tiling, tiles);
             }
@@ -44,7 +44,9 @@ impl Copier<'_> {
             let Some((placed, tile)) = jobs.get(job) else { return Ok(()) };
             let dataset = plan.dataset(placed);
             let (size, length) = (dataset.datatype.size(), tile.cells() as usize * dataset.datatype.size());
-            buffer.resize(buffer.len().max(length), 0);
+            if buffer.len() < length {
+                *buffer = sys::large_buffer(length);
+            }
             self.gather.fill(placed, &tile, &mut Canvas::new(&mut buffer[..length], &tile.shape(), size), scratch)?;
             let start = offsets[placed.object].unwrap_or(0) + dataset.whole().index_of(&tile.start) * size as u64;
             let mine = owned(start, length as u64);

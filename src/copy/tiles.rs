@@ -13,7 +13,7 @@ use crate::plan::{Origin, Placed, Plan};
 pub const GOOD_TILE: u64 = 1 << 20;
 const SMALLEST_TILE: u64 = 64 << 10;
 /// A worker may hold a tile, a piece's share of it, and a copy to compare or compress.
-pub const BUFFERS_A_WORKER: u64 = 3;
+const BUFFERS_A_WORKER: u64 = 3;
 
 /// The tiles of one dataset, numbered in the order in which to take them.
 #[derive(PartialEq)]
@@ -27,6 +27,8 @@ pub struct Tiling {
     listed: Option<Vec<Dims>>,
     /// The memory that a tile takes, or a chunk that it is read from if that is more.
     pub bytes: u64,
+    /// How many such tiles fit in memory.
+    pub at_once: u64,
     /// Whether decoded chunks may be kept from one tile to the next.
     pub shares_chunks: bool,
 }
@@ -34,7 +36,14 @@ pub struct Tiling {
 impl Tiling {
     /// `output` gives the chunks, which tiles never cut. Without chunks, each tile is one stretch of the file.
     pub fn new(plan: &Plan, placed: &Placed, output: &Dataset) -> Self {
-        Self::in_panels(plan, placed, output, &plan.dataset(placed).shape)
+        Self::in_panels(plan, placed, output, &plan.dataset(placed).shape, with_copies(plan))
+    }
+
+    /// For tiles that are written just as they were filled, from parts without chunks to decode. Each tile of rows by
+    /// id may read all parts again, so those take all the memory.
+    pub fn in_place(plan: &Plan, placed: &Placed, output: &Dataset) -> Self {
+        let room = if let Origin::ById(_) = placed.origin { plan.budget.memory } else { with_copies(plan) };
+        Self::in_panels(plan, placed, output, &plan.dataset(placed).shape, room)
     }
 
     /// For reading through libhdf5, in which a file is slow to open: each panel has cells of only a few parts.
@@ -53,21 +62,21 @@ impl Tiling {
                 break;
             }
         }
-        Self::in_panels(plan, placed, output, &panel)
+        Self::in_panels(plan, placed, output, &panel, with_copies(plan))
     }
 
-    /// `extent` is the largest panel, in cells.
-    fn in_panels(plan: &Plan, placed: &Placed, output: &Dataset, extent: &[u64]) -> Self {
+    /// `extent` is the largest panel, in cells, and `room` the memory for the tiles of all workers.
+    fn in_panels(plan: &Plan, placed: &Placed, output: &Dataset, extent: &[u64], room: u64) -> Self {
         let whole = plan.dataset(placed).whole();
         let (weight, source_chunk) = survey(plan, placed, output);
-        let budget = (plan.budget.for_tiles() / plan.budget.threads as u64 / BUFFERS_A_WORKER).max(SMALLEST_TILE);
+        let budget = (room / plan.budget.threads as u64).max(SMALLEST_TILE);
         let mut unit = output.creation.chunk.clone().unwrap_or(smallvec![1; whole.axes()]);
         let rechunked = source_chunk.as_ref().filter(|_| output.creation.chunk.is_some());
         // Tiles much thinner than the parts' chunks would each need most of them.
         if let Some(source) = rechunked {
             for axis in (0..unit.len()).rev() {
-                let room = (budget / weight / cells(&unit)).max(1);
-                unit[axis] *= (source[axis].min(extent[axis]) / unit[axis]).clamp(1, room);
+                let most = (budget / weight / cells(&unit)).max(1);
+                unit[axis] *= (source[axis].min(extent[axis]) / unit[axis]).clamp(1, most);
             }
         }
         // A tile grows until each piece in it is worth a read of its own, but there should be one for every worker.
@@ -100,7 +109,16 @@ impl Tiling {
         let shares_chunks = source_chunk.is_some() || !output.creation.filters.is_empty();
         let bytes = cells(&tile).max(source_chunk.map_or(0, |chunk| cells(&chunk))).saturating_mul(weight);
         let listed = few_written(plan, placed, output, &tile);
-        Self { whole, cell_size: output.datatype.size() as u64, tile, panel, listed, bytes, shares_chunks }
+        Self {
+            whole,
+            cell_size: output.datatype.size() as u64,
+            tile,
+            panel,
+            listed,
+            bytes,
+            at_once: room / bytes.max(1),
+            shares_chunks,
+        }
     }
 
     /// Counts the numbers that the panels at the edges leave unused.
@@ -130,6 +148,10 @@ impl Tiling {
         let number = |index: u64| crate::model::chunk_index(&self.whole.end, &self.tile, &self.whole.cell_at(index));
         if cells.is_empty() { 0..0 } else { number(cells.start)..number(cells.end - 1) + 1 }
     }
+}
+
+fn with_copies(plan: &Plan) -> u64 {
+    plan.budget.for_tiles() / BUFFERS_A_WORKER
 }
 
 fn cells(shape: &[u64]) -> u64 {

@@ -9,10 +9,13 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use hdf5_sys::h5::herr_t;
+use hdf5_sys::h5ac::{H5AC__CURR_CACHE_CONFIG_VERSION, H5AC_cache_config_t};
 use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5F_ACC_TRUNC, H5F_libver_t, H5Fcreate, H5Fopen};
 use hdf5_sys::h5fd::H5FDregister;
 use hdf5_sys::h5i::hid_t;
-use hdf5_sys::h5p::{H5P_CLS_FILE_ACCESS, H5Pcreate, H5Pset_driver, H5Pset_libver_bounds};
+use hdf5_sys::h5p::{
+    H5P_CLS_FILE_ACCESS, H5Pcreate, H5Pget_mdc_config, H5Pset_driver, H5Pset_libver_bounds, H5Pset_mdc_config,
+};
 
 use super::Fault;
 use super::backing::{Backing, Role};
@@ -26,7 +29,7 @@ thread_local! {
 
 pub fn open_file(path: &Path, backing: &Arc<Backing>) -> Result<Id, Fault> {
     static ACCESS: OnceLock<Result<Id, Fault>> = OnceLock::new();
-    let access = ACCESS.get_or_init(access_list).as_ref()?;
+    let access = ACCESS.get_or_init(input_access_list).as_ref()?;
     offer(path, backing, |name| unsafe { H5Fopen(name.as_ptr(), H5F_ACC_RDONLY, access.0) })
 }
 
@@ -52,6 +55,18 @@ fn access_list() -> Result<Id, Fault> {
     let access = open!(H5Pcreate(*H5P_CLS_FILE_ACCESS));
     call!(H5Pset_driver(access.0, driver, std::ptr::null()));
     super::compat::allow_narrow_numbers(&access)?;
+    Ok(access)
+}
+
+/// Many inputs are open at once, and each would fill 2 MiB of cache with heaps that are read once. The cache still grows
+/// where it misses often.
+fn input_access_list() -> Result<Id, Fault> {
+    const CACHE: usize = 320 << 10;
+    let (access, mut cache) = (access_list()?, unsafe { std::mem::zeroed::<H5AC_cache_config_t>() });
+    cache.version = H5AC__CURR_CACHE_CONFIG_VERSION;
+    call!(H5Pget_mdc_config(access.0, &mut cache));
+    (cache.initial_size, cache.min_size) = (CACHE, CACHE);
+    call!(H5Pset_mdc_config(access.0, &mut cache));
     Ok(access)
 }
 

@@ -7,9 +7,12 @@ use itertools::{Itertools, izip};
 use crate::convention::{Set, Winner};
 use crate::error::Result;
 use crate::model::{Datatype, Part};
+use crate::sys::large_buffer;
 
 /// Rows are looked for in blocks of this many, each of which knows its lowest and highest place.
 const BLOCK: usize = 1024;
+/// The blocks whose rows are handed out together.
+const BATCH: usize = 64;
 /// Marks a copy that does not count.
 const GHOST: u64 = 1 << 63;
 /// Marks a copy of a row that an earlier copy places.
@@ -70,8 +73,8 @@ impl IdIndex {
         let ghost_ids = ghosts.iter().map(|&at| places[at]).collect_vec();
         let rows = renumber(&mut places);
         ghosts.iter().for_each(|&at| places[at] |= GHOST);
-        let mut is_placed = vec![false; rows as usize];
-        let mut was_placed = |row: u64| std::mem::replace(&mut is_placed[row as usize], true);
+        let mut is_placed = large_buffer::<u8>(rows as usize);
+        let mut was_placed = |row: u64| std::mem::replace(&mut is_placed[row as usize], 1) == 1;
         for place in places.iter_mut().filter(|place| **place & GHOST == 0) {
             *place |= if was_placed(*place) { REPEAT } else { 0 };
         }
@@ -87,11 +90,15 @@ impl IdIndex {
         Ok(Self { path: path.to_owned(), parts, places, blocks, rows, orphan })
     }
 
-    /// Each part that has any of these output rows, with its copies of them in its own order.
+    /// The copies of these output rows, in batches of one part each, in the order of the parts and of their rows.
     pub fn rows_in(&self, wanted: Range<u64>) -> impl Iterator<Item = (usize, Vec<Row>)> {
-        self.parts.iter().filter_map(move |(part, mine)| {
+        let batches = self.parts.iter().flat_map(|(part, mine)| {
+            let blocks = mine.start / BLOCK..mine.end.div_ceil(BLOCK);
+            blocks.clone().step_by(BATCH).map(move |first| (part, mine, first..blocks.end.min(first + BATCH)))
+        });
+        batches.filter_map(move |(part, mine, blocks)| {
             let mut rows = Vec::new();
-            for block in mine.start / BLOCK..mine.end.div_ceil(BLOCK) {
+            for block in blocks {
                 if self.blocks[block].end <= wanted.start || wanted.end <= self.blocks[block].start {
                     continue;
                 }
@@ -127,15 +134,16 @@ fn renumber(ids: &mut [u64]) -> u64 {
         return count;
     }
     // Ids that lie close together need no sorting: each has a bit, and each word of bits the count before it.
-    let mut table = vec![(0_u64, 0); words as usize];
+    let mut table = large_buffer::<[u64; 2]>(words as usize);
     let bit = |id: u64| (((id - lowest) / 64) as usize, 1 << ((id - lowest) % 64));
-    ids.iter().map(|&id| bit(id)).for_each(|(word, bit)| table[word].0 |= bit);
-    for (bits, before) in &mut table {
+    ids.iter().map(|&id| bit(id)).for_each(|(word, bit)| table[word][0] |= bit);
+    for [bits, before] in &mut table {
         (*before, count) = (count, count + u64::from(bits.count_ones()));
     }
     for id in ids {
         let (word, bit) = bit(*id);
-        *id = table[word].1 + u64::from((table[word].0 & (bit - 1)).count_ones());
+        let [bits, before] = table[word];
+        *id = before + u64::from((bits & (bit - 1)).count_ones());
     }
     count
 }
