@@ -15,6 +15,8 @@ use crate::team::{Phase, Team};
 use crate::workers::{Budget, Workers};
 use crate::{gather, sys};
 
+const MOST_PARTS: usize = 1 << 22;
+
 #[derive(Clone)]
 pub struct Session<'a> {
     pub options: &'a Options,
@@ -44,6 +46,12 @@ impl<'a> Session<'a> {
     /// Scans the parts and plans their merge. The plan may be of an incomplete set; see [`Plan::shortfall`].
     pub fn plan(&self, paths: &[PathBuf], output_name: &str, team: Team) -> Result<Plan> {
         let mut parts = team.collect(Phase::Scan, || {
+            if paths.len() > MOST_PARTS {
+                return Err(Error::usage(format_args!(
+                    "{output_name} has {} parts, beyond the limit of {MOST_PARTS}",
+                    paths.len()
+                )));
+            }
             let share = team.share(paths.len() as u64, 0);
             let mine = &paths[share.start as usize..share.end as usize];
             self.workers.probe(mine);
@@ -112,4 +120,16 @@ fn take_companion(convention: &dyn Convention, parts: &mut Vec<Part>) -> Result<
     }
     parts.retain(|part| part.path.file_name() != path.file_name() || !sys::is_same_file(&part.path, &path));
     found.map(Some).map_err(|error| error.hint("it holds attributes and objects that the parts lack"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_many_parts_are_refused_before_any_is_opened() {
+        let (options, paths) = (Options::default(), vec![PathBuf::new(); MOST_PARTS + 1]);
+        let refusal = Session::new(&options, &()).unwrap().plan(&paths, "out.h5", Team::default()).err().unwrap();
+        assert!(refusal.message().contains("4194305 parts, beyond the limit"), "{refusal}");
+    }
 }

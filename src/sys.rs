@@ -54,11 +54,11 @@ pub fn map_pages(memory: &mut [u8]) {
 }
 
 /// Zeros, on huge pages if there are enough for that: scattered access is then much faster.
-pub fn large_buffer<T: bytemuck::Pod>(length: usize) -> Vec<T> {
-    let mut buffer = vec![T::zeroed(); length];
+pub fn large_buffer(length: usize) -> Vec<u8> {
+    let mut buffer = vec![0; length];
     #[cfg(target_os = "linux")]
-    if size_of_val(&*buffer) >= 4 << 20 {
-        advise(bytemuck::cast_slice_mut(&mut buffer), libc::MADV_HUGEPAGE);
+    if length >= 4 << 20 {
+        advise(&mut buffer, libc::MADV_HUGEPAGE);
     }
     buffer
 }

@@ -7,7 +7,6 @@ use itertools::{Itertools, izip};
 use crate::convention::{Set, Winner};
 use crate::error::Result;
 use crate::model::{Datatype, Part};
-use crate::sys::large_buffer;
 
 /// Rows are looked for in blocks of this many, each of which knows its lowest and highest place.
 const BLOCK: usize = 1024;
@@ -73,13 +72,12 @@ impl IdIndex {
         let ghost_ids = ghosts.iter().map(|&at| places[at]).collect_vec();
         let rows = renumber(&mut places);
         ghosts.iter().for_each(|&at| places[at] |= GHOST);
-        let mut is_placed = large_buffer::<u8>(rows as usize);
-        let mut was_placed = |row: u64| std::mem::replace(&mut is_placed[row as usize], 1) == 1;
+        let mut placed = Bits::new(rows);
         for place in places.iter_mut().filter(|place| **place & GHOST == 0) {
-            *place |= if was_placed(*place) { REPEAT } else { 0 };
+            *place |= if placed.insert(*place) { 0 } else { REPEAT };
         }
         // The first ghost stands in for a lost owner.
-        let orphans = izip!(ghosts, ghost_ids).filter(|&(at, _)| !was_placed(places[at] & !GHOST)).collect_vec();
+        let orphans = izip!(ghosts, ghost_ids).filter(|&(at, _)| placed.insert(places[at] & !GHOST)).collect_vec();
         orphans.iter().for_each(|&(at, _)| places[at] &= !GHOST);
         let orphan = orphans.iter().map(|&(_, id)| lowest + i128::from(id)).min();
         let reach = |block: &[u64]| {
@@ -124,8 +122,8 @@ impl IdIndex {
 /// Replaces each id with the number of distinct ids below it, and returns the number of all.
 fn renumber(ids: &mut [u64]) -> u64 {
     let Some((lowest, highest)) = ids.iter().copied().minmax().into_option() else { return 0 };
-    let (words, mut count) = ((highest - lowest) / 64 + 1, 0);
-    if words > ids.len() as u64 {
+    let mut count = 0;
+    if (highest - lowest) / 64 >= ids.len() as u64 {
         let sorted = ids.iter().copied().zip(0..).sorted_unstable_by_key(|copy: &(u64, usize)| copy.0);
         for alike in sorted.as_slice().chunk_by(|a, b| a.0 == b.0) {
             alike.iter().for_each(|&(_, at)| ids[at] = count);
@@ -134,18 +132,37 @@ fn renumber(ids: &mut [u64]) -> u64 {
         return count;
     }
     // Ids that lie close together need no sorting: each has a bit, and each word of bits the count before it.
-    let mut table = large_buffer::<[u64; 2]>(words as usize);
-    let bit = |id: u64| (((id - lowest) / 64) as usize, 1 << ((id - lowest) % 64));
-    ids.iter().map(|&id| bit(id)).for_each(|(word, bit)| table[word][0] |= bit);
-    for [bits, before] in &mut table {
-        (*before, count) = (count, count + u64::from(bits.count_ones()));
+    let mut bits = Bits::new(highest - lowest + 1);
+    ids.iter().for_each(|id| _ = bits.insert(id - lowest));
+    let mut before = Vec::with_capacity(bits.0.len());
+    for word in &bits.0 {
+        before.push(count);
+        count += u64::from(word.count_ones());
     }
+    let has_gaps = count <= highest - lowest;
     for id in ids {
-        let (word, bit) = bit(*id);
-        let [bits, before] = table[word];
-        *id = before + u64::from((bits & (bit - 1)).count_ones());
+        *id -= lowest;
+        if has_gaps {
+            let word = (*id / 64) as usize;
+            *id = before[word] + u64::from((bits.0[word] & ((1 << (*id % 64)) - 1)).count_ones());
+        }
     }
     count
+}
+
+/// A set of small numbers.
+struct Bits(Vec<u64>);
+
+impl Bits {
+    fn new(limit: u64) -> Self {
+        Self(vec![0; limit.div_ceil(64) as usize])
+    }
+
+    /// Whether the number is new.
+    fn insert(&mut self, number: u64) -> bool {
+        let (word, bit) = (&mut self.0[(number / 64) as usize], 1 << (number % 64));
+        std::mem::replace(word, *word | bit) & bit == 0
+    }
 }
 
 fn column(set: &Set, part: &Part, path: &str, rows: u64) -> Result<Vec<i128>> {
@@ -159,8 +176,10 @@ mod tests {
 
     #[test]
     fn close_and_distant_ids_are_numbered_in_order() {
-        for (start, step) in [(0, 1), (1000, 7), (u64::MAX - 64 * 300, 64), (5, 1000), (0, u64::MAX / 300)] {
-            let draws = (0_u64..400).map(|n| xxhash_rust::xxh3::xxh3_64(&n.to_le_bytes()) % 300);
+        for (start, step, kinds) in
+            [(9, 1, 70), (0, 1, 300), (u64::MAX - 64 * 300, 64, 300), (5, 1000, 300), (0, u64::MAX / 9, 10)]
+        {
+            let draws = (0_u64..700).map(|n| xxhash_rust::xxh3::xxh3_64(&n.to_le_bytes()) % kinds);
             let ids = draws.map(|draw| start + draw * step).collect_vec();
             let (distinct, mut rows) = (ids.iter().sorted().dedup().collect_vec(), ids.clone());
             assert_eq!(renumber(&mut rows), distinct.len() as u64);
