@@ -1,5 +1,7 @@
 """Sets of many parts that look alike, most of which libhdf5 never opens unless the merge is verified."""
 
+from functools import partial
+
 import faults
 import h5py
 import numpy as np
@@ -94,3 +96,18 @@ def test_helpers_scan_only_what_needs_libhdf5(tmp_path, flags, is_started):
     run("merge", *parts, "-o", tmp_path / "out.h5", "--threads", 2, *flags, command=command)
     assert (len(faults.calls(tmp_path / "log")) > 1) == is_started
     assert_same(read(tmp_path / "out.h5", "x"), np.arange(200.0))
+
+
+@pytest.mark.parametrize("ranks", [6, 60])
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_a_set_does_not_inherit_the_fill_value_of_another(tmp_path, libver, ranks):
+    def write(file, rank, fills):
+        file.create_dataset("x", data=[1.0], fillvalue=fills[rank])
+        file.attrs["global_offset"] = rank
+
+    for name, fills in [("a", [7] * (ranks - 2) + [8, 8]), ("b", [8] * ranks)]:
+        (tmp_path / name).mkdir()
+        write_parts(tmp_path / name, ranks, partial(write, fills=fills), libver=libver)
+    run("merge", tmp_path, "--threads", 1, "--no-sync")
+    with h5py.File(tmp_path / "b/dump.h5") as merged:
+        assert merged["x"].fillvalue == 8

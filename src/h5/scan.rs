@@ -10,10 +10,16 @@ use super::{Fault, Input};
 use crate::error::{Error, Result};
 use crate::model::{Part, Tree};
 
+/// While parts have no twin, only the first `LESSONS` of each `ROUND` are learnt from.
+const LESSONS: usize = 32;
+const ROUND: usize = 512;
+
 #[derive(Default)]
 pub struct Scanner {
     known: Known,
     twins: Option<Twins>,
+    /// The parts that have gone through libhdf5 since one had a twin.
+    misses: usize,
     /// Where the last part had metadata beyond its head.
     blocks: Vec<u64>,
 }
@@ -26,24 +32,24 @@ impl Scanner {
 
     /// What to read ahead in the next part. Where a call costs more than its bytes, that is more than the last needed.
     pub fn likely_metadata(&self, storage_is_slow: bool) -> Vec<Range<u64>> {
-        self.last_twin().filter(|_| !storage_is_slow).map(<[_]>::to_vec).unwrap_or_else(|| {
-            let blocks = self.blocks.iter().map(|&start| start..start + BLOCK).filter(|block| block.end > HEAD);
-            std::iter::once(0..HEAD).chain(blocks).collect()
-        })
+        match &self.twins {
+            Some(twins) if !self.needs_library() && !storage_is_slow => twins.metadata().to_vec(),
+            _ => {
+                let blocks = self.blocks.iter().map(|&start| start..start + BLOCK).filter(|block| block.end > HEAD);
+                std::iter::once(0..HEAD).chain(blocks).collect()
+            }
+        }
     }
 
-    /// Whether the last part had to go through libhdf5.
+    /// Whether the last part had to go through libhdf5, or there has been none.
     pub fn needs_library(&self) -> bool {
-        self.last_twin().is_none()
-    }
-
-    fn last_twin(&self) -> Option<&[Range<u64>]> {
-        self.twins.as_ref()?.last_found()
+        self.misses > 0 || self.twins.as_ref().is_none_or(|twins| twins.metadata().is_empty())
     }
 
     /// `previous` is another part of the same set.
     pub fn scan(&mut self, input: Input, previous: Option<&Part>) -> Result<Part> {
         let recalled = self.twins.as_mut().and_then(|twins| twins.recall(&input));
+        self.misses = if recalled.is_some() { 0 } else { self.misses + 1 };
         let tree = recalled.map_or_else(|| self.describe(&input, previous), Ok);
         let tree = tree.map_err(|fault| Error::unreadable(&input.path, input.backing.explain(fault)))?;
         self.blocks = std::mem::take(&mut input.backing.state().used);
@@ -53,13 +59,17 @@ impl Scanner {
     }
 
     fn describe(&mut self, input: &Input, previous: Option<&Part>) -> Result<Tree, Fault> {
-        let Some(twins) = &mut self.twins else { return walk::describe(input, &mut self.known, previous) };
+        if self.misses % ROUND > LESSONS {
+            self.twins.iter_mut().for_each(|twins| *twins = Twins::default());
+            return walk::describe(input, &mut self.known, previous);
+        }
+        let Some(twins) = &mut self.twins else { return walk::describe(input, &mut self.known, None) };
         input.backing.state().reads = Some(Vec::new());
-        let tree = walk::describe(input, &mut self.known, previous)?;
+        let tree = walk::describe(input, &mut self.known, None)?;
         let reads = input.backing.state().reads.take().unwrap_or_default();
         twins.learn(input, &tree, reads, |flips| {
             input.backing.state().flips = flips;
-            let flipped = walk::describe(input, &mut self.known, previous);
+            let flipped = walk::describe(input, &mut self.known, None);
             input.backing.state().flips.clear();
             flipped.ok()
         });

@@ -13,19 +13,17 @@ use super::input::{Input, Stretch};
 use crate::model::{Attribute, Data, Storage, Tree};
 
 const MOST_TWINS: usize = 48;
+/// With the tree of a file that has no twin.
+const MOST_COMPARED: usize = 8;
 /// With more metadata than this, opening the file is a small share of its scan.
 const MOST_BYTES: u64 = 256 << 10;
 /// Reading this many unwanted bytes costs about as much as one more call.
 const CHEAP_GAP: u64 = 4 << 10;
-/// While no file has a twin, only the first `TRIES` of each `ROUND` are compared.
-const TRIES: usize = 32;
-const ROUND: usize = 512;
 
 #[derive(Default)]
 pub struct Twins {
     /// The last one used comes first.
     known: Vec<Twin>,
-    misses_in_a_row: usize,
 }
 
 struct Twin {
@@ -43,16 +41,16 @@ struct Twin {
 type Key = (usize, usize);
 
 impl Twins {
-    /// Where the last file had its metadata, if it had a twin.
-    pub fn last_found(&self) -> Option<&[Range<u64>]> {
-        self.known.first().filter(|_| self.misses_in_a_row == 0).map(|twin| &*twin.metadata)
+    /// Where the twin that was last used has its metadata.
+    pub fn metadata(&self) -> &[Range<u64>] {
+        self.known.first().map_or(&[], |twin| &twin.metadata)
     }
 
     pub fn recall(&mut self, input: &Input) -> Option<Tree> {
         let matches = |twin: &Twin| twin.size == input.stamp.size && twin.fixed.iter().all(|bytes| input.holds(bytes));
         let found = self.known.iter().position(matches)?;
         self.known[..=found].rotate_right(1);
-        self.misses_in_a_row = 0;
+
         let mut tree = self.known[0].tree.clone();
         for (key, span) in &self.known[0].free {
             set_value(&mut tree, *key, input.bytes(span)?);
@@ -68,11 +66,7 @@ impl Twins {
         reads: Vec<Range<u64>>,
         rescan: impl FnOnce(Vec<(u64, u8)>) -> Option<Tree>,
     ) {
-        self.misses_in_a_row += 1;
-        if self.misses_in_a_row % ROUND > TRIES {
-            return self.known.clear();
-        }
-        let mut alike = self.known.iter_mut().filter(|twin| twin.size == input.stamp.size);
+        let mut alike = self.known.iter_mut().filter(|twin| twin.size == input.stamp.size).take(MOST_COMPARED);
         let freed = alike.find_map(|twin| Some((twin.unlike_values(input, tree)?, twin))).and_then(|(bytes, twin)| {
             let places = locate(input, tree, &bytes, rescan)?;
             twin.fixed = twin.fixed_without(places.iter().map(|place| place.1.clone()).collect());

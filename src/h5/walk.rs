@@ -35,7 +35,7 @@ pub struct Known {
 }
 
 /// `previous` lends the creation properties of groups and contiguous datasets. They do not bear on the values, and
-/// asking for them is the slowest step.
+/// asking for them is the slowest step. Nothing is learnt from such a walk, since another set must not inherit them.
 pub fn describe(input: &Input, Known { types, headers }: &mut Known, previous: Option<&Part>) -> Result<Tree, Fault> {
     locked(|| {
         let mut walk = Walk {
@@ -116,7 +116,7 @@ impl Walk<'_> {
         };
         self.unfinished.extend(points_elsewhere.then_some(self.objects.len()));
         let object = Object { kind, attributes, ordered_attributes, comment, address };
-        if !points_elsewhere {
+        if !points_elsewhere && self.previous.is_none() {
             self.headers.learn(self.input, id, &object, &reads).map_err(|fault| format!("{path}: {fault}"))?;
         }
         self.by_address.insert(address, path.clone());
