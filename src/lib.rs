@@ -42,6 +42,7 @@ mod workers;
 
 use std::path::{Path, PathBuf};
 
+pub use error::caught;
 pub use error::{Error, ErrorKind, Result};
 pub use inspect::inspect;
 pub use open::open;
@@ -52,7 +53,6 @@ pub use report::{Missing, Outcome, Report, Status};
 pub use run::abandon;
 pub use scan::serve_scans;
 use team::Team;
-pub use team::caught;
 pub use text::printable;
 
 /// Merges all inputs, as one set, into `output`. The name then holds a whole file, or is as it was.
@@ -81,7 +81,8 @@ pub fn merge_all(
     run::merge_all(&paths(inputs), options, progress, Team::default())
 }
 
-/// Compares a merged file with its parts, bit for bit. Without options of placement, those that the file records apply.
+/// Compares a merged file with its parts, bit for bit. The placement and output options that the file
+/// records apply, except where `options` sets another.
 ///
 /// # Errors
 /// [`ErrorKind::Mismatch`] names the first difference and its part. The parts must be a whole set, as for [`merge`].

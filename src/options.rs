@@ -75,7 +75,7 @@ pub struct Options {
     pub memory: Option<Size>,
     /// Take only this share of the sets.
     pub shard: Option<Shard>,
-    /// Move all data through libhdf5: slower, but independent of our own reading and compression.
+    /// Move all data through libhdf5: slower, but independent of our own addresses and deflate.
     pub through_libhdf5: bool,
     /// A program and its arguments that call [`serve_scans`](crate::serve_scans). libhdf5 works on one thread, so
     /// many parts are scanned faster with such helper processes.
@@ -121,13 +121,12 @@ macro_rules! shaping {
     ($($name:ident),*) => {
         impl Options {
             /// The options that decide what the output holds, where they are not the defaults.
-            pub(crate) fn shaping(&self) -> Map<String, Value> {
+            pub(crate) fn shaping(&self, layout_hash: Option<u64>) -> Map<String, Value> {
                 let (mut shaping, default) = (Map::new(), Self::default());
                 $(if self.$name != default.$name {
                     shaping.insert(stringify!($name).into(), serde_json::json!(self.$name));
                 })*
-                if let Some(file) = &self.layout {
-                    let hash = xxhash_rust::xxh3::xxh3_64(&std::fs::read(file).unwrap_or_default());
+                if let Some((file, hash)) = self.layout.as_ref().zip(layout_hash) {
                     let file = crate::text::from_path(file.canonicalize().as_ref().unwrap_or(file));
                     shaping.insert("layout".into(), file.into());
                     shaping.insert(LAYOUT_HASH.into(), format!("{hash:016x}").into());

@@ -10,9 +10,9 @@ use serde_json::{Map, Value};
 use crate::error::{Error, Result};
 use crate::model::{Array, Attribute, HashSet, Part, Stamp};
 use crate::names::{self, RealFolders};
-use crate::options::Options;
 use crate::plan::Plan;
 use crate::report::{Missing, Report, Status};
+use crate::session::Session;
 use crate::{h5, text};
 
 pub const ATTRIBUTE: &str = "h5stitch";
@@ -81,10 +81,6 @@ impl From<PartRecord> for StoredPart {
     }
 }
 
-pub(crate) fn file_name(path: &Path) -> String {
-    text::from_path(path.file_name().unwrap_or_default())
-}
-
 pub(crate) fn fingerprint(stamp: Stamp) -> String {
     let Stamp { inode, size, modified, changed } = stamp;
     let text = format!("{inode} {size} {} {} {} {}", modified.0, modified.1, changed.0, changed.1);
@@ -92,7 +88,8 @@ pub(crate) fn fingerprint(stamp: Stamp) -> String {
 }
 
 impl Provenance {
-    pub(crate) fn new(plan: &Plan, output: &Path, options: &Options) -> Self {
+    pub(crate) fn new(plan: &Plan, output: &Path, session: &Session) -> Self {
+        let options = session.options;
         let real = &mut RealFolders::default();
         let folder =
             names::common_folder(plan.ranked_parts().iter().map(|part| real.folder_of(&part.path).to_owned()).dedup());
@@ -109,11 +106,11 @@ impl Provenance {
         Self {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").into(),
-            output: file_name(output),
+            output: names::file_name(output),
             folder: text::from_path(&folder),
             convention: plan.convention.into(),
             step: plan.step.clone(),
-            options: options.shaping(),
+            options: options.shaping(session.conventions.layout_hash),
             datasets: plan.placed.len(),
             bytes: plan.bytes(),
             proved_complete: plan.proved,
@@ -221,7 +218,7 @@ mod tests {
             ["null", "[]", "{}", "\"", ",", "-1", "0", "18446744073709551615", "1e999", "\\u001b", "\\ud800", "/"];
         let mut accepted = 0;
         for record in mutants(&[&json], &words, 5000).filter_map(|json| Provenance::parse(&json).ok()) {
-            Options::default().or_shaped_as(&record.options);
+            crate::Options::default().or_shaped_as(&record.options);
             assert_eq!(Provenance::of(&record.attribute().value, Path::new("")).unwrap().parts, record.parts);
             let shown = Inspection { provenance: Some(record), ..Inspection::default() }.to_string();
             assert!(shown.chars().all(|c| c == '\n' || !c.is_control()), "{shown:?}");

@@ -9,10 +9,11 @@ use crate::convention::{Overlap, Shape};
 use crate::copy::{Jobs, Tiling};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gather::{Canvas, Gather, Route, Scratch, Source, Unit};
-use crate::model::{IndexMap, Kind, Object, Part, Region, Value};
+use crate::h5::{has_filter, only_library_has};
+use crate::model::{Attribute, IndexMap, Kind, Object, Part, Region, Value};
 use crate::plan::{Arrangement, Origin, Placed, Plan, describe};
 use crate::progress::{self, Progress};
-use crate::provenance;
+use crate::provenance::{self, Provenance};
 use crate::team::Team;
 use crate::workers::Workers;
 
@@ -21,7 +22,8 @@ pub enum Scope {
     /// The plan is of the whole set, and the file must be just what it describes.
     Whole,
     /// The plan is of what an interrupted deletion left, and its cells must be in the file. Rows, sums and shared
-    /// planes cannot be placed without the other parts, so they are passed over if the whole set was verified before.
+    /// planes cannot be placed without the other parts, so they are passed over if the whole set was verified
+    /// against this very file.
     Remains { was_verified: bool },
 }
 
@@ -39,8 +41,10 @@ impl Verifier<'_> {
     /// Compares this member's share.
     pub fn run(&self, team: Team) -> Result<()> {
         let plan = &**self.plan;
-        if self.scope == Scope::Whole {
-            self.compare_trees()?;
+        match self.scope {
+            Scope::Whole => self.compare_trees()?,
+            Scope::Remains { was_verified: false } => self.find_remains()?,
+            Scope::Remains { was_verified: true } => {}
         }
         let mut jobs = Jobs::default();
         for placed in plan.placed.iter().filter(|placed| self.is_compared(placed)) {
@@ -118,6 +122,27 @@ impl Verifier<'_> {
         if expected.user_block == actual.user_block { Ok(()) } else { Err(self.differs("the user block is another")) }
     }
 
+    /// Looks for the objects of a few parts, and for the attributes that the other parts have no bearing on.
+    fn find_remains(&self) -> Result<()> {
+        let record =
+            self.merged.attribute("/", provenance::ATTRIBUTE).and_then(|value| Provenance::of(value, self.name).ok());
+        let by_rank = record.map(|record| record.differing).unwrap_or_default();
+        for (path, object) in self.plan.tree.entries() {
+            let found = self.merged.object(path).ok_or_else(|| self.differs(format_args!("{path} is missing")))?;
+            for Attribute { name, value, .. } in object.attributes.iter() {
+                let is_kept = self.plan.parts.iter().all(|part| part.attribute(path, name) == Some(value));
+                let what = format!("{path}@{name}");
+                if is_kept
+                    && !by_rank.contains_key(&what)
+                    && !found.attribute(name).is_some_and(|held| held.means_same(value))
+                {
+                    return Err(self.differs(format_args!("{what} is not {value}")));
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn compare_tile(&self, gather: &Gather, placed: &Placed, tile: &Region, scratch: &mut Scratch) -> Result<()> {
         let merged = Source::find(self.plan.parts.len(), self.merged, self.plan.path(placed))?;
         let actual = merged.dataset;
@@ -150,7 +175,11 @@ impl Verifier<'_> {
         scratch: &mut Scratch,
     ) -> Result<bool> {
         let creation = &merged.dataset.creation;
-        let Some(copies) = self.plan.ready_chunk(placed, cells, creation) else { return Ok(false) };
+        let is_decoded_by_library =
+            creation.filters.iter().any(only_library_has) && creation.filters.iter().all(has_filter);
+        let Some(copies) = self.plan.ready_chunk(placed, cells, creation).filter(|_| !is_decoded_by_library) else {
+            return Ok(false);
+        };
         let (mut held, mut wanted) = (Vec::new(), Vec::new());
         let Some(skipped) =
             gather.reader.read_stored(merged, &cells.start, &mut held).map_err(|error| self.damaged(&error))?
@@ -183,10 +212,11 @@ impl Verifier<'_> {
         cells: &Region,
         scratch: &mut Scratch,
     ) -> Result<()> {
+        // A corrupt chunk that was copied is the fault of its part.
         let held: Vec<U> = gather
             .reader
             .read_new(merged, cells, Some(&merged.dataset.whole()), scratch)
-            .map_err(|error| self.damaged(&error))?;
+            .map_err(|error| gather.read(placed, cells, scratch).err().unwrap_or_else(|| self.damaged(&error)))?;
         let is_whole = self.scope == Scope::Whole;
         let mut wanted = if is_whole { vec![U::default(); held.len()] } else { held.clone() };
         let canvas = &mut Canvas::new(&mut wanted, &cells.shape(), U::width(&merged.dataset.datatype));

@@ -134,7 +134,7 @@ fn without_the_cli_feature_its_crates_are_not_built() {
         let done =
             std::process::Command::new(env!("CARGO")).args(line.split(' ')).args(["--features", features]).output();
         let crates = String::from_utf8(done.unwrap().stdout).unwrap();
-        ["rayon ", "clap ", "indicatif ", "anyhow "].map(|name| crates.lines().any(|line| line.starts_with(name)))
+        ["rayon ", "clap ", "indicatif "].map(|name| crates.lines().any(|line| line.starts_with(name)))
     };
-    assert_eq!([tree("static"), tree("cli")], [[true, false, false, false], [true; 4]]);
+    assert_eq!([tree("static"), tree("cli")], [[true, false, false], [true; 3]]);
 }

@@ -182,3 +182,14 @@ def test_tiny_chunks_are_joined_in_a_large_output(tmp_path):
         assert np.prod(auto["x"].chunks) * 8 >= 256 << 10
         assert keep["x"].chunks == (16, 16)
         assert_same(auto["x"][()], large)
+
+
+def test_verifying_decodes_a_copied_chunk_that_only_libhdf5_can(tmp_path):
+    storage = {"chunks": (32,), "scaleoffset": 0, "compression": "gzip"}
+    parts = write_blocks(tmp_path, {"x": np.arange(128) * 7}, [2], **storage)
+    with h5py.File(parts[1]) as part:
+        offset = part["x"].id.get_chunk_info(1).byte_offset
+    with open(parts[1], "r+b") as part:
+        part.seek(offset + 4)
+        part.write(b"\xff" * 12)
+    assert "dump.h5.1" in refused(parts, tmp_path / "out.h5", INCOMPLETE, "--delete-inputs")

@@ -58,7 +58,12 @@ def test_each_call_fails_in_turn(folder, dump, log):
         done = run("merge", folder, *EPILOGUE, command=command, code=None)
         assert faults.was_injected(log) and done.returncode in (0, OUTPUT), (call, done.stderr)
         assert not temporary_files(folder), call
-        if call.name in faults.SYNCS or (call.name in faults.WRITES and call.name != "fallocate"):
+        if ".verified" in call.text:
+            # A full disk must not keep the parts from being deleted, so the receipt may fail.
+            assert done.returncode == 0, (call, done.stderr)
+            for receipt in folder.glob(".*.verified"):
+                receipt.unlink()
+        elif call.name in faults.SYNCS or (call.name in faults.WRITES and call.name != "fallocate"):
             assert done.returncode == OUTPUT and "Input/output error" in done.stderr, (call, done.stderr)
             dump.assert_untouched()
         if done.returncode == 0:
@@ -118,6 +123,28 @@ def test_an_interrupted_deletion_of_real_parts_is_finished(tmp_path, folder, log
     run("merge", folder, *EPILOGUE, command=command, code=-signal.SIGKILL)
     run("merge", folder, *EPILOGUE)
     assert sorted(path.name for path in snapshot(folder)) == outputs
+
+
+def test_a_command_that_names_no_remaining_part_keeps_the_receipt(folder, dump, log):
+    run(
+        "merge",
+        folder,
+        *EPILOGUE,
+        command=faults.traced(log, faults.UNLINKS, "signal=KILL:when=2"),
+        code=-signal.SIGKILL,
+    )
+    left = names(folder)
+    run("merge", dump.output, "--delete-inputs")
+    assert names(folder) == left and any(name.endswith(".verified") for name in left)
+    assert_a_rerun_finishes(dump)
+
+
+def test_an_output_that_is_edited_after_its_verification_costs_no_part(folder, dump, log):
+    run("merge", folder)
+    with faults.paused(log, faults.SYNCS, "merge", folder, "--delete-inputs") as (_, done):
+        dump.output.write_bytes(bytes(dump.output.stat().st_size))
+    assert done.returncode == OUTPUT and "has changed" in done.stderr
+    dump.assert_untouched()
 
 
 def test_a_kill_just_after_the_last_part_is_deleted(folder, dump, log):

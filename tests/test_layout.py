@@ -5,7 +5,20 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from support import INCOMPLETE, INCONSISTENT, ROOT, USAGE, assert_same, grid, merge, read, refused, run
+from support import (
+    INCOMPLETE,
+    INCONSISTENT,
+    ROOT,
+    USAGE,
+    assert_same,
+    grid,
+    merge,
+    provenance,
+    read,
+    refused,
+    run,
+    write_blocks,
+)
 from test_generic import BOXES, FIELD, attributes, plain, starts, write
 from whole_runs import edit
 
@@ -284,3 +297,11 @@ def test_a_file_saved_on_windows_means_the_same(tmp_path, out):
     (tmp_path / "layout.toml").write_text(IPIC3D[1].read_text(), encoding="utf-8-sig", newline="\r\n")
     merge(ipic3d(tmp_path), out, "--layout", tmp_path / "layout.toml")
     assert_same(read(out, "fields/Bx/cycle_10"), NODES * 10)
+
+
+def test_a_layout_may_come_through_a_pipe(tmp_path):
+    parts, text = write_blocks(tmp_path, {"x": np.arange(4)}, [2]), "version = 1"
+    (tmp_path / "layout.toml").write_text(text)
+    merge(parts, tmp_path / "piped.h5", "--layout", "/dev/stdin", input=text)
+    merge(parts, tmp_path / "named.h5", "--layout", tmp_path / "layout.toml")
+    assert len({provenance(tmp_path / name)["options"]["layout_hash"] for name in ["piped.h5", "named.h5"]}) == 1

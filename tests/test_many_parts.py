@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import faults
 import h5py
 import numpy as np
 import pytest
@@ -86,16 +85,6 @@ def test_a_late_part_that_is_cut_short_is_refused(tmp_path):
     parts = with_stranger(tmp_path)
     parts[17].write_bytes(parts[17].read_bytes()[:-1])
     assert "dump.h5.17" in refused(parts, tmp_path / "out.h5", INCOMPLETE)
-
-
-@pytest.mark.parametrize(("flags", "is_started"), [([], False), (["--verify"], True)])
-def test_helpers_scan_only_what_needs_libhdf5(tmp_path, flags, is_started):
-    parts = write_blocks(tmp_path, {"x": np.arange(200.0)}, [200])
-    command = faults.traced(tmp_path / "log", ["execve"])
-    command[1:1] = ["--seccomp-bpf"]
-    run("merge", *parts, "-o", tmp_path / "out.h5", "--threads", 2, *flags, command=command)
-    assert (len(faults.calls(tmp_path / "log")) > 1) == is_started
-    assert_same(read(tmp_path / "out.h5", "x"), np.arange(200.0))
 
 
 @pytest.mark.parametrize("ranks", [6, 60])

@@ -308,3 +308,53 @@ def test_a_forked_child_reads_with_threads_of_its_own(tmp_path):
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("stored", ["<i8", "<u8", "i1", "<f8"])
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "u4", "i8"])
+def test_conversions_to_integers_clamp_as_in_h5py(tmp_path, stored, dtype):
+    values = np.array([-(10**12), -100, -1, 0, 3, 127, 70_000, 10**12]).astype(stored)
+    merge(parts := write_blocks(tmp_path, {"x": values}, [2]), tmp_path / "out.h5")
+    with h5py.File(tmp_path / "out.h5") as merged:
+        ours, expected, to = h5stitch.open(parts)["x"], merged["x"].astype(dtype)[()], np.empty(8, dtype)
+    ours.read_direct(to)
+    for actual in ours.astype(dtype)[()], np.asarray(ours, dtype), to:
+        assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("place", [np.s_[1, :, [0, 2]], np.s_[0, ::-1, 1:], np.s_[..., 1, :2]])
+def test_read_direct_keeps_the_order_of_axes(tmp_path, place):
+    values, to = np.arange(4).reshape(2, 2), np.zeros((2, 2, 3))
+    h5stitch.open(write_blocks(tmp_path, {"x": values}, [2]))["x"].read_direct(to, None, place)
+    written = to[1][:, [0, 2]] if isinstance(place[2], list) else to[place]
+    assert written.tolist() == values.tolist() and to.sum() == values.sum()
+
+
+def test_a_pickle_does_not_read_parts_that_were_rewritten(tmp_path):
+    pickled = pickle.dumps(h5stitch.open(write_blocks(tmp_path, {"x": np.zeros(4)}, [2]))["x"])
+    write_blocks(tmp_path, {"x": np.ones(6)}, [2])
+    with pytest.raises(h5stitch.IncompleteError, match="has changed"):
+        pickle.loads(pickled)
+
+
+FORK_WHILE_READING = """
+import os, signal, sys, threading, h5stitch
+x, stop = h5stitch.open(sys.argv[1:])["x"], threading.Event()
+def read():
+    while not stop.is_set():
+        x[()]
+threading.Thread(target=read).start()
+try:
+    for _ in range(12):
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(x[1] != b"text")
+        assert os.wait()[1] == 0
+finally:
+    stop.set()
+"""
+
+
+def test_a_fork_waits_for_the_read_of_another_thread(tmp_path):
+    parts = write_blocks(tmp_path, {"x": np.full(20_000, "text", h5py.string_dtype())}, [2])
+    subprocess.run([sys.executable, "-c", FORK_WHILE_READING, *parts], env=ENVIRONMENT, check=True)

@@ -201,7 +201,9 @@ FROM_C = (
 
 @pytest.fixture(scope="module")
 def many_parts(tmp_path_factory):
-    return write_blocks(tmp_path_factory.mktemp("many"), {"E": np.arange(300)}, (300,))[0].with_suffix(".*")
+    """With checksums, so that each has to go through libhdf5."""
+    parts = write_blocks(tmp_path_factory.mktemp("many"), {"E": np.arange(300)}, (300,), libver="latest")
+    return parts[0].with_suffix(".*")
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,30 @@ def test_no_part_is_deleted_if_the_output_was_damaged(tmp_path, left, name):
     assert f"/{name}[5, 2] is -1" in message and str(dump.parts[1]) in message
 
 
+@pytest.mark.parametrize("ranks", [[0, 1], [1, 2]])
+def test_an_earlier_verification_does_not_vouch_for_an_output_that_has_changed(tmp_path, ranks):
+    dump = Dump(tmp_path)
+    run("merge", tmp_path, "--verify")
+    with h5py.File(dump.output, "a") as output:
+        output["particles"][...] = 0
+    unchanged_by(tmp_path, "merge", *(dump.parts[rank] for rank in ranks), "--delete-inputs", code=MISMATCH)
+
+
+@pytest.mark.parametrize("lost", ["/notes", "/@step"])
+def test_remains_are_kept_if_the_output_has_lost_their_metadata(tmp_path, lost):
+    def write(part, rank):
+        part.attrs.update(global_offset=[rank], step=3)
+        part["x"] = [rank]
+        part.create_group("notes")
+
+    parts = write_parts(tmp_path, 3, write)
+    run("merge", tmp_path)
+    with h5py.File(tmp_path / "dump.h5", "a") as output:
+        output.pop(lost) if lost == "/notes" else output.attrs.update(step=4)
+    parts[2].unlink()
+    assert lost in unchanged_by(tmp_path, "merge", tmp_path, "--delete-inputs", code=MISMATCH)
+
+
 @pytest.mark.parametrize("flags", [["--include", "density"], ["--exclude", "energy"], ["--allow-missing"]])
 def test_an_output_that_leaves_something_out_never_costs_a_part(tmp_path, flags):
     dump = Dump(tmp_path)

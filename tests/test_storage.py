@@ -217,3 +217,20 @@ def test_another_run_s_external_file_is_not_taken_from_the_working_folder(tmp_pa
         parts = write_parts(tmp_path / name, 4, external)
     os.truncate(f"{parts[1]}.raw", 100)
     assert "cut short" in refused(parts, tmp_path / "out.h5", INCOMPLETE, cwd=tmp_path / "a")
+
+
+def test_a_virtual_source_is_not_taken_from_another_run(tmp_path):
+    for folder in "run", "other":
+        (tmp_path / folder).mkdir()
+    for rank in range(2):
+        with h5py.File(tmp_path / f"other/raw{rank}.h5", "w") as raw:
+            raw["x"] = [2.0 * rank, 2 * rank + 1]
+        layout = h5py.VirtualLayout((2,), "f8")
+        layout[:] = h5py.VirtualSource(f"raw{rank}.h5", "x", (2,))
+        with h5py.File(tmp_path / f"run/x.h5.{rank}", "w") as part:
+            part.create_virtual_dataset("x", layout).attrs["concat_axis"] = 0
+    assert "raw0.h5" in run("merge", "../run", cwd=tmp_path / "other", code=INCOMPLETE).stderr
+    for rank in range(2):
+        (tmp_path / f"other/raw{rank}.h5").rename(tmp_path / f"raw{rank}.h5")
+    run("merge", "run", cwd=tmp_path)
+    assert read(tmp_path / "run/x.h5", "x").tolist() == [0, 1, 2, 3]

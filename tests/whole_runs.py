@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import signal
 
+import faults
 import h5py
 import numpy as np
 from support import TESTDATA, assert_same, run, snapshot
@@ -61,9 +63,8 @@ def merge_in_place(folder, left, *flags):
     assert statuses("--delete-inputs") == {"already_merged"}
     assert snapshot(folder) == after
     run("merge", at_once, "--delete-inputs", *flags)
-    # As if a deletion had been interrupted after its first part.
-    run("merge", resumed, "--verify", *flags)
-    max(path for path in snapshot(resumed) if str(path.relative_to(resumed)) not in left).unlink()
+    killed = faults.traced(f"{folder}.log", faults.UNLINKS, "signal=KILL:when=2")
+    run("merge", resumed, "--delete-inputs", "--threads", 1, *flags, command=killed, code=-signal.SIGKILL)
     run("merge", resumed, "--delete-inputs", *flags)
     for place in (folder, at_once, resumed):
         assert {str(path.relative_to(place)) for path in snapshot(place)} == set(left)

@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 pub use netcdf::is_marked_as_part;
-pub use recipe::{Blocks, Edit, Overlap, Piece, Placement, Recipe, Winner};
+pub use recipe::{Blocks, Edit, Overlap, Piece, Placement, Recipe, RowCount, Winner};
 pub use set::{Axes, Axis, Selector, Set, Shape};
 
 use crate::error::{Error, Result};
@@ -72,10 +72,13 @@ pub struct Conventions {
     chosen_by_user: bool,
     /// A given flag that only the generic convention heeds.
     generic_flag: Option<&'static str>,
+    pub layout_hash: Option<u64>,
 }
 
 impl Conventions {
     pub fn new(options: &Options) -> Result<Self> {
+        let generic = generic::Generic::new(options)?;
+        let layout_hash = generic.layout.hash;
         let mut candidates: Vec<Box<dyn Convention>> = vec![
             Box::new(vizschema::VizSchema),
             Box::new(cholla::Cholla),
@@ -84,7 +87,7 @@ impl Conventions {
             Box::new(netcdf::Fms),
             Box::new(netcdf::Nemo),
             Box::new(netcdf::Roms),
-            Box::new(generic::Generic::new(options)?),
+            Box::new(generic),
         ];
         if let Some(name) = &options.convention {
             let known = candidates.iter().map(|convention| convention.name()).join(", ");
@@ -100,7 +103,7 @@ impl Conventions {
                 return Err(Error::usage(format_args!("{flag} goes only with the generic convention")));
             }
         }
-        Ok(Self { candidates, chosen_by_user: options.convention.is_some(), generic_flag })
+        Ok(Self { candidates, chosen_by_user: options.convention.is_some(), generic_flag, layout_hash })
     }
 
     /// The first convention that recognises any of the parts.

@@ -21,10 +21,19 @@ pub struct Recipe {
     pub idle_ranks_are_absent: bool,
     /// Evidence that a part is lost, besides rank numbers and holes, as a clause: "the parts hold 7 of 9 particles".
     pub shortfall: Option<String>,
+    /// The datasets of rows, in rank order or by id, whose whole length the parts state.
+    pub row_counts: Vec<RowCount>,
     /// Advice to print if the set turns out incomplete.
     pub advice: Option<String>,
     /// The step or time of the dump, for display.
     pub step: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct RowCount {
+    pub path: String,
+    pub axis: usize,
+    pub rows: u64,
 }
 
 impl Recipe {

@@ -12,7 +12,7 @@ use super::{Copier, Jobs, Sink, Tiling};
 use crate::codec;
 use crate::error::Result;
 use crate::gather::{Canvas, Route, Scratch};
-use crate::h5::{Writer, has_filter};
+use crate::h5::{Writer, has_filter, only_library_has};
 use crate::model::{Data, Dims, Region, Storage};
 use crate::plan::Placed;
 use crate::progress;
@@ -132,7 +132,7 @@ impl Copier<'_> {
         }
         // Whole rows of chunks are read with fewer calls than each by itself.
         let at_once = remaining.len() > 1 && remaining.len() as u64 == tile.on_grid(shape).cells();
-        let needs_library = filters.iter().any(|filter| !codec::is_ours(filter) && has_filter(filter));
+        let needs_library = filters.iter().any(only_library_has);
         let has_all_filters = || filters.iter().all(has_filter);
         if !dataset.datatype.is_flat()
             || (needs_library || self.gather.reader.route() == Route::Library) && has_all_filters()

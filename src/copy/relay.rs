@@ -2,8 +2,8 @@
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::team::{Message, Phase, Team, caught};
+use crate::error::{Error, ErrorKind, Result, caught};
+use crate::team::{Message, Phase, Team};
 use crate::workers::lock;
 
 /// Where a member's workers put their items.

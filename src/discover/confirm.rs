@@ -8,16 +8,16 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::FoundSet;
+use super::{FoundSet, clocks};
 use crate::error::{Error, Result};
-use crate::gather::{Gather, Route, Scratch};
+
 use crate::h5::{Signature, signature};
 use crate::model::Part;
 use crate::names::{self, Name};
 use crate::plan::{Arrangement, Origin, Placed, Plan};
 use crate::provenance::{self, Provenance};
 use crate::session::Session;
-use crate::{progress, scan, text};
+use crate::{progress, scan, sys, text};
 
 /// The pairs of files that are tried for each number, so that a few damaged ones do not hide a set.
 const SAMPLES: usize = 4;
@@ -25,8 +25,6 @@ const SAMPLES: usize = 4;
 const CLASSIC_HEADER: u64 = 64 << 10;
 /// A rank may be written as its place in a process grid, as in `u_2_0_1.h5`.
 const MOST_NUMBERS_A_RANK: usize = 3;
-/// A replicated dataset up to this size may be the time.
-const LARGEST_CLOCK: u64 = 4 << 10;
 
 type Target<'a> = &'a (dyn Fn(&Path) -> PathBuf + Sync);
 
@@ -130,7 +128,7 @@ impl Family<'_> {
                 let name = Name::new(&text::to_path(&part.name));
                 name.rank_candidates().get(run.clone()).map(|rank| name.replacing(rank, ""))
             };
-            record.file_names().contains(provenance::file_name(&name.path()).as_str())
+            record.file_names().contains(names::file_name(&name.path()).as_str())
                 && record.parts.iter().filter(|part| part.rank.is_some()).map(rest).all_equal()
         };
         let numbers = runs.find(|run| spread(self.names).any(|name| was_merged(run, name)))?;
@@ -139,13 +137,16 @@ impl Family<'_> {
 
     /// The number in which two files differ that go together.
     fn by_pairs(&self, candidates: &Range<usize>) -> Option<Verdict> {
-        let plan =
-            |number| Some((number, self.pairs(number).iter().find_map(|pair| self.plan(pair).filter(is_distributed))?));
-        let mut fitting =
-            candidates.clone().filter_map(plan).map(|(number, plan)| (number, Arc::new(plan))).collect_vec();
+        let workers = &self.session.workers;
+        let fits = |plan: &Arc<Plan>| {
+            is_distributed(plan)
+                && (moves_a_block(plan) || self.states_ranks(plan) || !clocks::a_dataset_ticks(plan, workers))
+        };
+        let plan = |number| Some((number, self.pairs(number).iter().find_map(|pair| self.sample(pair).filter(fits))?));
+        let mut fitting = candidates.clone().filter_map(plan).collect_vec();
         let last = fitting.last()?.0;
         if fitting.len() > 1 {
-            fitting.retain(|(_, plan)| self.clocks_agree(plan));
+            fitting.retain(|(_, plan)| clocks::datasets_agree(plan, workers));
         }
         let numbers = fitting.first().map_or(last, |first| first.0)..fitting.last().map_or(last, |last| last.0) + 1;
         let is_grid = || {
@@ -155,7 +156,7 @@ impl Family<'_> {
         let others_vary =
             || candidates.clone().any(|number| !numbers.contains(&number) && !self.pairs(number).is_empty());
         let is_certain = |plan: &Plan| {
-            let (agree, differ) = clocks_by_name(plan);
+            let (agree, differ) = clocks::by_name(plan);
             moves_a_block(plan) || self.states_ranks(plan) || !differ && (agree || !others_vary())
         };
         Some(if numbers.len() == 1 && fitting.iter().all(|(_, plan)| is_certain(plan)) || is_grid() {
@@ -167,14 +168,32 @@ impl Family<'_> {
 
     /// No two files go together. If one is a part even so, it must be refused, not passed over.
     fn by_single_files(&self, numbers: &Range<usize>, is_evident: bool) -> Option<Verdict> {
-        let is_damaged =
-            |name: &Name| matches!(signature(&name.path()), Signature::Hdf5 { .. }) && scan::one(&name.path()).is_err();
+        let is_damaged = |name: &Name| match signature(&name.path()) {
+            Signature::Hdf5 { .. } => scan::one(&name.path()).is_err(),
+            _ => name.has_hdf5_extension() && is_blank(&name.path()),
+        };
         let (name, stated) = (spread(self.names)
             .find_map(|name| Some((name, self.stands_as_part(&name.path(), is_evident)?))))
         .or_else(|| (self.names.len() > 1 && spread(self.names).all(is_damaged)).then(|| (&self.names[0], None)))?;
         let values = name.rank_candidates().iter().map(|number| name.value(number)).collect_vec();
         let merit = |&number: &usize| (Some(values[number]) == stated, !self.pairs(number).is_empty(), number);
         numbers.clone().max_by_key(merit).map(Verdict::from)
+    }
+
+    /// Whether files of rows are a set in which no two go together, and not a series.
+    fn may_be_of_one_step(&self, rank: Option<i64>) -> bool {
+        let paths = spread(self.names).map(Name::path).collect_vec();
+        let parts = paths.iter().filter_map(|path| scan::one(path).ok()).collect_vec();
+        // Files that all state one rank are its steps, and so are those that fit together but for a dataset of time.
+        let is_series = parts.len() > 1
+            && (rank.is_some()
+                || self
+                    .sample(&[parts[0].path.clone(), parts[1].path.clone()])
+                    .is_some_and(|plan| clocks::a_dataset_ticks(&plan, &self.session.workers)));
+        paths.len() > 1
+            && !is_series
+            && parts.iter().all(is_no_output)
+            && parts.iter().tuple_windows().all(|(a, b)| a.paths == b.paths && clocks::attributes_agree(a, b))
     }
 
     /// A few pairs of files that differ in this number alone.
@@ -185,10 +204,10 @@ impl Family<'_> {
         spread(&pairs).map(|pair| pair.map(Name::path)).collect()
     }
 
-    fn plan(&self, paths: &[PathBuf]) -> Option<Plan> {
+    fn sample(&self, paths: &[PathBuf]) -> Option<Arc<Plan>> {
         let parts: Vec<Part> =
             paths.iter().map(|path| scan::one(path).ok().filter(is_no_output)).collect::<Option<_>>()?;
-        self.session.plan_sample(parts).ok()
+        self.session.plan_sample(parts).ok().map(Arc::new)
     }
 
     fn states_ranks(&self, plan: &Plan) -> bool {
@@ -196,16 +215,6 @@ impl Family<'_> {
         let identity =
             self.session.conventions.detect(&plan.parts).and_then(|found| found.identify(&plan.parts[0], &read));
         identity.is_ok_and(|identity| identity.rank.is_some())
-    }
-
-    /// A plan compares attributes, but some codes keep the time in a dataset.
-    fn clocks_agree(&self, plan: &Arc<Plan>) -> bool {
-        let (gather, scratch) =
-            (Gather::new(plan.clone(), Route::Tuned, &self.session.workers), &mut Scratch::default());
-        let clocks = plan.placed.iter().filter(|placed| placed.is_replicated());
-        clocks
-            .filter(|placed| (1..=LARGEST_CLOCK).contains(&plan.dataset(placed).bytes()))
-            .all(|placed| gather.read(placed, &plan.dataset(placed).whole(), scratch).is_ok())
     }
 
     /// `Some`, with the rank that it states, if the file by itself shows that it is one of several.
@@ -221,9 +230,11 @@ impl Family<'_> {
         let identity =
             convention.identify(&part, &|part, path| self.session.read_whole(part, path)).unwrap_or_default();
         let is_short = || {
-            self.session
-                .plan_sample(vec![part])
-                .map_or(self.names.len() > 1, |plan| plan.shortfall.is_some() && is_distributed(&plan))
+            self.session.plan_sample(vec![part]).map_or(self.names.len() > 1, |plan| {
+                let is_rows = plan.placed.iter().all(|placed| placed.is_joined() || placed.is_replicated());
+                is_distributed(&plan)
+                    && (plan.shortfall.is_some() || is_rows && !plan.proved && self.may_be_of_one_step(identity.rank))
+            })
         };
         (name_says_so || identity.count.is_some_and(|count| count > 1) || is_short())
             .then_some(identity.rank.and_then(|rank| rank.try_into().ok()))
@@ -234,16 +245,11 @@ fn is_no_output(part: &Part) -> bool {
     part.attribute("/", provenance::ATTRIBUTE).is_none()
 }
 
-/// Whether the files share something that is named like a time, and whether they differ in such a text.
-///
-/// Rows say nothing of their place, so the files of one rank fit together as well as those of one step do.
-fn clocks_by_name(plan: &Plan) -> (bool, bool) {
-    let is_clock = |name: &str| ["time", "step", "cycle", "iter"].iter().any(|word| name.to_lowercase().contains(word));
-    let attributes =
-        plan.tree.objects.iter().flat_map(|object| object.attributes.iter().map(|attribute| &*attribute.name));
-    let datasets = plan.placed.iter().filter(|placed| placed.is_replicated()).map(|placed| plan.path(placed));
-    let differ = plan.differing.keys().any(|name| name.starts_with("/@") && is_clock(name));
-    (plan.step.is_some() || attributes.chain(datasets).any(is_clock), differ)
+/// As a full quota or a crash leaves a file.
+fn is_blank(path: &Path) -> bool {
+    let mut head = Vec::new();
+    sys::open_to_read(path).and_then(|(file, _)| file.take(512).read_to_end(&mut head)).is_ok()
+        && head.iter().all(|&byte| byte == 0)
 }
 
 fn is_distributed(plan: &Plan) -> bool {

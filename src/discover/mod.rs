@@ -1,5 +1,6 @@
 //! Finds the sets among the inputs, and names their outputs.
 
+mod clocks;
 mod confirm;
 mod finished;
 mod inputs;

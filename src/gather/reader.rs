@@ -21,8 +21,8 @@ const FILE_IN_LIBRARY: u64 = 640 << 10;
 pub enum Route {
     /// From the addresses that the scan found, with our own codecs, wherever that is possible.
     Tuned,
-    /// From where libhdf5 finds the cells, for verifying. It decodes on one thread, so it is given only the first chunk
-    /// of each dataset, as a check on our codecs.
+    /// From where libhdf5 finds the cells, for verifying. It decodes on one thread, so of the chunks that our
+    /// codecs can decode it is given only each dataset's first.
     Checking,
     /// Through libhdf5 alone.
     Library,

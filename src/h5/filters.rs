@@ -89,3 +89,8 @@ unsafe extern "C" fn run<const ID: u32>(
     }
     chunk.len()
 }
+
+/// Whether libhdf5 can run a filter that we have no codec for.
+pub fn only_library_has(filter: &Filter) -> bool {
+    !codec::is_ours(filter) && has_filter(filter)
+}

@@ -29,7 +29,7 @@ mod walk;
 mod write;
 
 pub use convert::convert;
-pub use filters::has_filter;
+pub use filters::{has_filter, only_library_has};
 pub use input::{Input, Signature, signature};
 pub use read::{OpenDataset, OpenFile};
 pub use scan::Scanner;

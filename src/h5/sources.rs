@@ -77,9 +77,17 @@ fn locate(name: &str, holder: &Path) -> Option<PathBuf> {
     }
     let name = text::to_path(name);
     let relative = if name.is_absolute() { Path::new(name.file_name()?) } else { &name };
-    let places =
-        [name.is_absolute().then(|| name.clone()), Some(holder.with_file_name(relative)), Some(relative.into())];
+    let places = [
+        name.is_absolute().then(|| name.clone()),
+        Some(holder.with_file_name(relative)),
+        ran_here(holder).then(|| relative.into()),
+    ];
     places.into_iter().flatten().find(|place| place.exists())
+}
+
+/// In a working folder that is not above the part, a file of the name that it gives would be another run's.
+fn ran_here(part: &Path) -> bool {
+    names::real_folder(part).starts_with(names::real(Path::new("")))
 }
 
 /// Checks that the raw files hold `bytes` in all, and says whether their names are relative to the part's folder.
@@ -103,7 +111,6 @@ pub fn find_external(properties: &Id, part: &Path, bytes: u64) -> Result<bool, F
         }
         Ok(())
     };
-    // From a folder that is not above the part, a file of that name would be another run's.
-    let ran_here = || names::real_folder(part).starts_with(names::real(Path::new(""))) && check(Path::new("")).is_ok();
-    check(names::folder_of(part)).map(|()| true).or_else(|fault: Fault| ran_here().then_some(false).ok_or(fault))
+    let is_here = || ran_here(part) && check(Path::new("")).is_ok();
+    check(names::folder_of(part)).map(|()| true).or_else(|fault: Fault| is_here().then_some(false).ok_or(fault))
 }

@@ -17,16 +17,16 @@ use serde::Serialize;
 pub use summary::text;
 
 use crate::discover::{self, FoundSet};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, caught};
 use crate::model::Storage;
 use crate::options::Options;
 use crate::plan::{Arrangement, Origin, Placed, Plan};
 use crate::progress::{self, Progress};
-use crate::provenance::{self, Provenance};
+use crate::provenance::Provenance;
 use crate::report::Missing;
 use crate::session::Session;
-use crate::team::{Team, caught};
-use crate::{codec, convention, h5, scan};
+use crate::team::Team;
+use crate::{codec, convention, h5, names, scan};
 
 /// What there is to see of one set, or of a merged file. It displays as a report with a drawing.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -170,7 +170,7 @@ impl Inspection {
             // It may be a merged file whose record is damaged, or of a later format.
             Provenance::read(only)?;
         }
-        let (mut plan, unreadable) = plan_readable(&parts, &provenance::file_name(&set.output), session)?;
+        let (mut plan, unreadable) = plan_readable(&parts, &names::file_name(&set.output), session)?;
         let storable = plan.choose_storage(session.options);
         self.describe(&plan, storable.is_ok());
         let plan = Arc::new(plan);
@@ -248,7 +248,7 @@ fn route(plan: &Plan, placed: &Placed) -> Route {
     let needs_library = |dataset: &crate::model::Dataset| {
         matches!(dataset.storage, Storage::Indirect | Storage::External { .. })
             || !dataset.datatype.is_flat()
-            || dataset.creation.filters.iter().any(|filter| !codec::is_ours(filter) && h5::has_filter(filter))
+            || dataset.creation.filters.iter().any(h5::only_library_has)
     };
     let mut sources = plan.sources(placed).into_iter();
     match dataset.storage {

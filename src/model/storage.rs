@@ -28,7 +28,7 @@ pub struct Filter {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Storage {
-    /// All cells in row-major order, from this offset in the file.
+    /// All cells in row-major order, from this offset in the file. That is 0 in the plan of a file yet to be written.
     Contiguous(u64),
     /// Never written: every cell reads as the fill value.
     Unallocated,

@@ -13,12 +13,12 @@ use super::line::{Order, State};
 use super::watch::Watch;
 use super::wire::Lane;
 use super::{Job, given_up};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, caught};
 use crate::model::HashSet;
 use crate::progress::Progress;
 use crate::report::Outcome;
 use crate::run::remove_owned;
-use crate::team::{Phase, caught};
+use crate::team::Phase;
 use crate::workers::lock;
 
 /// MPI's own waits spin. Ours sleep, the longer the less has happened.

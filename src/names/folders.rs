@@ -4,6 +4,10 @@ use std::path::{Path, PathBuf};
 
 use crate::model::HashMap;
 
+pub fn file_name(path: &Path) -> String {
+    crate::text::from_path(path.file_name().unwrap_or_default())
+}
+
 /// The folder that a file is in.
 pub fn folder_of(file: &Path) -> &Path {
     file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))

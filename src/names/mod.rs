@@ -8,7 +8,7 @@ mod pattern;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-pub use folders::{RealFolders, common_folder, folder_of, real, real_folder};
+pub use folders::{RealFolders, common_folder, file_name, folder_of, real, real_folder};
 use itertools::Itertools;
 pub use pattern::Pattern;
 

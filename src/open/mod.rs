@@ -40,7 +40,7 @@ use crate::model::{self, HashMap, path};
 use crate::plan::Plan;
 use crate::session::Session;
 use crate::team::Team;
-use crate::{Missing, Options, Progress, Provenance, discover, provenance};
+use crate::{Missing, Options, Progress, Provenance, discover, names, provenance};
 
 /// An open set: the tree that its merged file would have. Many threads can read it at once.
 ///
@@ -72,7 +72,7 @@ pub fn open(
         }
         _ => error,
     };
-    let plan = session.plan(&parts, &provenance::file_name(&found.output), Team::default()).map_err(explain)?;
+    let plan = session.plan(&parts, &names::file_name(&found.output), Team::default()).map_err(explain)?;
     if let Some(error) = plan.refusal(options) {
         return Err(error.hint("--allow-missing reads the hole as the fill value"));
     }
@@ -104,6 +104,12 @@ impl Set {
     /// The absolute paths of the parts, in rank order.
     pub fn parts(&self) -> impl ExactSizeIterator<Item = &Path> {
         self.plan().ranked_parts().iter().map(|part| part.path.as_path())
+    }
+
+    /// A hash of the parts' inodes, sizes and times. Two open sets with the same one read the same files.
+    pub fn fingerprint(&self) -> u64 {
+        let each: String = self.plan().parts.iter().map(|part| provenance::fingerprint(part.stamp)).collect();
+        xxhash_rust::xxh3::xxh3_64(each.as_bytes())
     }
 
     /// False if the parts state neither a count nor a global size, so that a lost last rank would not show.

@@ -7,12 +7,11 @@ use itertools::izip;
 use smallvec::smallvec;
 
 use super::slice::Lattice;
-use crate::error::Result;
+use crate::error::{Result, caught};
 use crate::gather::{Canvas, Gather, Route, Scratch, Unit};
 use crate::model::{Dataset, Dims, Region, strides};
 use crate::plan::{Placed, Plan};
 use crate::session::Session;
-use crate::team::caught;
 use crate::workers::{Workers, lock};
 use crate::{Progress, progress, sys};
 

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::roster::{RankSource, Roster};
 use super::{Arrangement, Context, Coverage, Origin, Placed, Plan};
-use crate::convention::{Overlap, Recipe};
+use crate::convention::{Overlap, Recipe, RowCount};
 use crate::error::{Error, Result};
 use crate::model::{HashMap, HashSet, Region, path};
 use crate::report::Missing;
@@ -18,12 +18,8 @@ pub fn judge(plan: &mut Plan, roster: &Roster, recipe: &Recipe, context: Context
     let grids = grids(plan, recipe);
     check_duplicates(plan, roster, &grids)?;
     // Where each rank adds rows or terms, a gap in the numbers is the only trace that a lost one leaves.
-    let needs_every_rank = plan.placed.iter().any(|placed| match &placed.origin {
-        Origin::Pieces { coverage, arrangement } => {
-            *arrangement == Arrangement::Rows || coverage.overlap == Overlap::Sum
-        }
-        origin => matches!(origin, Origin::ById(_)),
-    });
+    let is_sum = |placed: &Placed| placed.coverage().is_some_and(|coverage| coverage.overlap == Overlap::Sum);
+    let needs_every_rank = plan.placed.iter().any(|placed| placed.is_joined() || is_sum(placed));
     let is_in_rank_order = |placed: &&Placed| {
         matches!(placed.origin, Origin::Pieces { arrangement: Arrangement::Rows | Arrangement::PerRank, .. })
     };
@@ -42,6 +38,15 @@ pub fn judge(plan: &mut Plan, roster: &Roster, recipe: &Recipe, context: Context
             .hint("is one a copy, or from another set? --pattern says which number in a name is the rank"));
     }
     let shape_is_stated = grids.iter().any(|grid| grid.shape_is_stated && !grid.coverage.pieces.is_empty());
+    let grid_proves = shape_is_stated && spans_all_ranks(plan, &grids);
+    if roster.may_have_stray && needs_every_rank && !grid_proves && !recipe.masked {
+        let (last, count) = (&plan.parts[plan.ranks.len() - 1], plan.ranks.len());
+        let error = last.fault(format_args!("the set has {count} parts, but the numbers in their names skip some"));
+        return Err(error.hint(format_args!(
+            "is one a stray, in the place of a lost part? If not, say so with --expect-parts {count}"
+        )));
+    }
+    let lost_rows = lost_rows(plan, recipe)?;
     let gaps_are_idle = recipe.idle_ranks_are_absent && roster.ranks[0] == 0;
     let gaps_are_losses =
         !recipe.masked && (roster.count.is_some() || needs_every_rank || !shape_is_stated && !gaps_are_idle);
@@ -94,6 +99,7 @@ pub fn judge(plan: &mut Plan, roster: &Roster, recipe: &Recipe, context: Context
         recipe
             .shortfall
             .clone()
+            .or(lost_rows)
             .or(orphan.map(|id| format!("the id {id} has only ghost copies, so the part that owns it is missing")))
     };
 
@@ -117,7 +123,7 @@ pub fn judge(plan: &mut Plan, roster: &Roster, recipe: &Recipe, context: Context
         ranks: gaps.iter().map(|gap| [gap.start, gap.end - 1]).collect(),
         cells: holed.iter().map(list_holes).collect(),
     };
-    plan.proved = roster.count.is_some() || recipe.masked || shape_is_stated && spans_all_ranks(plan, &grids);
+    plan.proved = roster.count.is_some() || recipe.masked || grid_proves || all_rows_are_counted(plan, recipe);
     (plan.missing, plan.shortfall) = (missing, shortfall);
     Ok(())
 }
@@ -147,10 +153,38 @@ fn grids<'a>(plan: &'a Plan, recipe: &Recipe) -> Vec<Grid<'a>> {
 /// on a few ranks, a lost part need leave no hole.
 fn spans_all_ranks(plan: &Plan, grids: &[Grid]) -> bool {
     let stated = grids.iter().filter(|grid| grid.shape_is_stated).unique_by(|grid| Arc::as_ptr(grid.coverage));
+
     let on_a_grid: HashSet<usize> =
         stated.flat_map(|grid| grid.coverage.pieces.iter().map(|piece| piece.part)).collect();
     let mut cut = plan.placed.iter().filter(|placed| !placed.is_replicated() && !placed.is_stacked());
     on_a_grid.len() == plan.ranks.len() || cut.all(|placed| placed.parts().iter().all(|part| on_a_grid.contains(part)))
+}
+
+/// Whether all that is not replicated is rows whose number is stated, or which are cut just like those.
+fn all_rows_are_counted(plan: &Plan, recipe: &Recipe) -> bool {
+    let cut = |placed: &Placed| match &placed.origin {
+        Origin::Pieces { coverage, arrangement: Arrangement::Rows } => Some(Arc::as_ptr(coverage).addr()),
+        Origin::ById(index) => Some(Arc::as_ptr(index).addr()),
+        _ => None,
+    };
+    let counted: HashSet<usize> = recipe.row_counts.iter().filter_map(|count| cut(plan.find(&count.path)?)).collect();
+    let is_known = |placed: &Placed| placed.is_replicated() || cut(placed).is_some_and(|cut| counted.contains(&cut));
+    !counted.is_empty() && plan.placed.iter().all(is_known)
+}
+
+/// Holds the joined rows against their stated number. Too many are an error.
+fn lost_rows(plan: &Plan, recipe: &Recipe) -> Result<Option<String>> {
+    let mut lost = None;
+    for RowCount { path, axis, rows: stated } in &recipe.row_counts {
+        let Some(placed) = plan.find(path).filter(|placed| placed.is_joined()) else { continue };
+        let rows = plan.dataset(placed).shape[*axis];
+        if rows > *stated {
+            let message = format_args!("the parts hold {rows} rows of {path}, but state that it has {stated}");
+            return Err(Error::inconsistent(message).hint("is one of them a copy, or from another step?"));
+        }
+        lost = lost.or((rows < *stated).then(|| format!("the parts hold {rows} of the {stated} rows of {path}")));
+    }
+    Ok(lost)
 }
 
 /// Two parts that own the same cells of every array are one part twice, whatever their names.

@@ -7,6 +7,7 @@ mod ids;
 mod objects;
 mod passing;
 mod placed;
+mod references;
 mod roster;
 mod storage;
 

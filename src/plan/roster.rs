@@ -18,6 +18,8 @@ pub struct Roster {
     pub count: Option<u64>,
     /// The numbers that the ranks skip, up to the count.
     pub gaps: Vec<Range<u64>>,
+    /// Whether names alone fill the stated count, with numbers that skip unevenly. One may then stand in for a lost part.
+    pub may_have_stray: bool,
     /// How the parts' names show their ranks.
     pub numbering: Option<Numbering>,
 }
@@ -77,7 +79,9 @@ pub fn call(mut parts: Vec<Part>, context: Context) -> Result<(Vec<Part>, Roster
     let edges = std::iter::once(first).chain(ranks.iter().map(|rank| rank + 1)).zip(ranks.iter().copied().chain([end]));
     let is_full = count == Some(found) || source == RankSource::Unknown;
     let gaps = edges.map(|(start, end)| start..end).filter(|gap| !is_full && !gap.is_empty()).collect();
-    Ok((parts, Roster { ranks, source, count, gaps, numbering }))
+    let is_even = ranks.iter().tuple_windows().map(|(a, b)| b - a).all_equal() && (found > 2 || last - ranks[0] < 2);
+    let may_have_stray = source == RankSource::Names && stated == Some(found) && expected.is_none() && !is_even;
+    Ok((parts, Roster { ranks, source, count, gaps, may_have_stray, numbering }))
 }
 
 fn stated_count(parts: &[Part], identities: &[Identity]) -> Result<Option<u64>> {

@@ -7,11 +7,13 @@ use std::path::Path;
 
 use itertools::Itertools;
 
+use super::receipt::Receipt;
 use super::staging;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{HashMap, Kind, Part, Stamp};
 use crate::plan::Plan;
 use crate::session::Session;
+use crate::verify::Scope;
 use crate::{names, progress, provenance, sys, text};
 
 /// Refuses, before anything is written, a set whose parts could not be deleted safely.
@@ -24,11 +26,11 @@ pub fn check_allowed(plan: &Plan, proved_complete: bool, output: &Path) -> Resul
         return Err(Error::incomplete(message).hint("--delete-inputs then needs --expect-parts N"));
     }
     let links = plan.tree.entries().filter_map(|(path, object)| match &object.kind {
-        Kind::ExternalLink { file, .. } => Some((provenance::file_name(&text::to_path(file)), path)),
+        Kind::ExternalLink { file, .. } => Some((names::file_name(&text::to_path(file)), path)),
         _ => None,
     });
     let links: HashMap<String, &str> = links.collect();
-    match plan.parts.iter().find_map(|part| Some((part, links.get(&provenance::file_name(&part.path))?))) {
+    match plan.parts.iter().find_map(|part| Some((part, links.get(&names::file_name(&part.path))?))) {
         Some((part, path)) => {
             Err(part.fault(format_args!("{path} is a link into this part, and deleting it would break the link")))
         }
@@ -51,7 +53,7 @@ fn make_durable(output: &Path, session: &Session) -> Result<()> {
 }
 
 /// Returns how many files it deleted. `verified` is the file that was compared with the parts.
-pub fn delete_parts(plan: &Plan, output: &Path, verified: Stamp, session: &Session) -> Result<usize> {
+pub fn delete_parts(plan: &Plan, output: &Path, verified: Stamp, scope: Scope, session: &Session) -> Result<usize> {
     make_durable(output, session)?;
     let unchanged = |part: &&Part| match part.path.metadata() {
         // Another job on the same set has got there first.
@@ -79,12 +81,17 @@ pub fn delete_parts(plan: &Plan, output: &Path, verified: Stamp, session: &Sessi
     };
     let companion = plan.parts[ranked.len()..].iter().filter(is_input).collect_vec();
     session.workers.for_files(&[&ranked[..], &companion].concat(), unchanged)?;
-    // Not by its times, which NFS may still be settling.
+    // Not by its time of change, which naming it has moved.
     let now = Stamp::from(&output.metadata().map_err(|cause| Error::unwritable(output, cause))?);
-    if (now.inode, now.size) != (verified.inode, verified.size) {
-        let error = Error::unwritable(output, "another program has replaced it since it was verified");
+    if (Stamp { changed: verified.changed, ..now }) != verified {
+        let error = Error::unwritable(output, "another program has changed or replaced it since it was verified");
         return Err(error.hint("no part was deleted; run the command again"));
     }
+    let receipt = Receipt::of(output, now);
+    if scope == Scope::Whole {
+        receipt.write(plan.ranked_parts());
+    }
     let deleted = [session.workers.for_files(&ranked, delete)?, session.workers.for_files(&companion, delete)?];
+    receipt.discard_if_spent();
     Ok(deleted.iter().flatten().filter(|&&deleted| deleted).count())
 }

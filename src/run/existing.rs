@@ -13,8 +13,8 @@ use crate::model::HashSet;
 use crate::provenance::{self, Provenance};
 use crate::report::{Report, Status};
 use crate::session::Session;
-use crate::text;
 use crate::verify::Scope;
+use crate::{names, text};
 
 #[derive(Serialize, Deserialize)]
 pub enum Existing {
@@ -58,7 +58,7 @@ pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
     let whole_parts = record.missing.reason.is_none().then(|| record.count());
     let other = |reason: &str| Ok(Existing::Other { reason: format!(", and {reason}"), whole_parts });
     let names = record.file_names();
-    if let Some(stranger) = set.parts.iter().find(|part| !names.contains(provenance::file_name(part).as_str())) {
+    if let Some(stranger) = set.parts.iter().find(|part| !names.contains(names::file_name(part).as_str())) {
         return other(&format!("was not merged from {}", stranger.display()));
     }
     let stamps = session.workers.for_files(&set.parts, |part| match part.metadata() {
@@ -79,15 +79,17 @@ pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
     let rewritten = parts.iter().zip(&stamps).find(|(_, stamp)| !has_receipt && !recorded.contains(stamp.as_str()));
     let rewritten = rewritten.map(|(part, _)| part);
     // The run that deleted the last part may have been stopped right then.
-    if parts.is_empty() && has_receipt && !options.dry_run && options.delete_inputs {
-        receipt.discard();
+    if parts.is_empty() && !options.dry_run && options.delete_inputs {
+        receipt.discard_if_spent();
     }
     if !parts.is_empty() {
         if is_whole && options.force {
             return other("is to be replaced");
         } else if let Some(part) = rewritten.filter(|_| !is_whole) {
             return other(&format!("{} has changed since it was merged", part.display()));
-        } else if record.options != options.shaping() && (is_whole || options.delete_inputs) {
+        } else if record.options != options.shaping(session.conventions.layout_hash)
+            && (is_whole || options.delete_inputs)
+        {
             return other(&format!("was merged with other options: {}", serde_json::json!(record.options)));
         }
     }
@@ -109,7 +111,7 @@ pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
     }
     let mut report = record.report(output, Status::AlreadyMerged);
     report.proved_complete |= options.expect_parts.is_some();
-    let scope = if is_whole { Scope::Whole } else { Scope::Remains { was_verified: record.verified || has_receipt } };
+    let scope = if is_whole { Scope::Whole } else { Scope::Remains { was_verified: has_receipt } };
     Ok(Existing::Merged(Box::new(Merged { report, untouched: rewritten.is_none(), parts, scope })))
 }
 

@@ -19,7 +19,7 @@ use crate::discover::{self, FoundSet};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::progress::Progress;
-use crate::provenance::{self, Provenance};
+use crate::provenance::Provenance;
 use crate::report::{Outcome, Report, Status};
 use crate::session::Session;
 use crate::team::{Phase, Team};
@@ -130,11 +130,11 @@ pub fn verify(
     options.expect_parts = options.expect_parts.or(whole.map(|record| record.count() as u64));
     let session = team.agree(Phase::Discover, || Session::new(&options, progress))?;
     let set = team.lead(Phase::Discover, || discover::one_set(inputs, merged, &session))?;
-    let name = record.map_or_else(|| provenance::file_name(merged), |record| record.output);
+    let name = record.map_or_else(|| names::file_name(merged), |record| record.output);
     let plan = Arc::new(session.plan(&set.parts, &name, team)?);
     plan.refusal(&options).map_or(Ok(()), Err)?;
     progress.planned(plan.bytes() / team.size() as u64);
     SetRun { set: &set, session: &session, team }.verify(&plan, merged, Scope::Whole)?;
-    let report = Provenance::new(&plan, merged, &options).report(merged, Status::Verified);
+    let report = Provenance::new(&plan, merged, &session).report(merged, Status::Verified);
     Ok(Report { verified: true, seconds: started.elapsed().as_secs_f64(), ..report })
 }

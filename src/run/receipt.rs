@@ -1,19 +1,19 @@
 //! Remembers, while parts are being deleted, that they were verified as a whole set.
 //!
-//! A sum or a shared plane cannot be checked against the few parts that an interruption leaves. Usually the provenance
-//! vouches for those. It cannot if the output was verified only later, or against copies of its parts.
+//! A sum or a shared plane cannot be checked against the few parts that an interruption leaves. Nor can the provenance
+//! vouch for those, since the output may have changed after it was verified.
 
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use itertools::Itertools;
-
 use super::staging;
-use crate::model::{HashSet, Part, Stamp};
+use crate::model::{HashMap, Part, Stamp};
+use crate::names::RealFolders;
 use crate::provenance::fingerprint;
+use crate::text;
 
-/// A hidden file with the fingerprints of the parts. Its name has that of the output, so it is void if that changes.
+/// A hidden file with the fingerprint and path of each part. Its name has that of the output, so it is void if that changes.
 pub struct Receipt(PathBuf);
 
 impl Receipt {
@@ -23,18 +23,24 @@ impl Receipt {
 
     /// If this fails, a rerun only keeps more parts than it has to.
     pub fn write(&self, parts: &[Part]) {
-        let lines = parts.iter().map(|part| fingerprint(part.stamp)).join("\n");
-        let _ = File::create(&self.0).and_then(|mut file| file.write_all(lines.as_bytes()).and(file.sync_all()));
+        let real = &mut RealFolders::default();
+        let entries = parts.iter().map(|part| (fingerprint(part.stamp), text::from_path(real.path(&part.path))));
+        let json = serde_json::Value::from_iter(entries).to_string();
+        let _ = File::create(&self.0).and_then(|mut file| file.write_all(json.as_bytes()).and(file.sync_all()));
+    }
+
+    fn read(&self) -> Option<HashMap<String, String>> {
+        serde_json::from_slice(&std::fs::read(&self.0).ok()?).ok()
     }
 
     pub fn covers(&self, fingerprints: &[String]) -> bool {
-        std::fs::read_to_string(&self.0).is_ok_and(|lines| {
-            let listed: HashSet<&str> = lines.lines().collect();
-            fingerprints.iter().all(|fingerprint| listed.contains(fingerprint.as_str()))
-        })
+        self.read().is_some_and(|parts| fingerprints.iter().all(|fingerprint| parts.contains_key(fingerprint)))
     }
 
-    pub fn discard(&self) {
-        let _ = std::fs::remove_file(&self.0);
+    /// A command may have named only some of the parts that are left.
+    pub fn discard_if_spent(&self) {
+        if self.read().is_none_or(|parts| parts.values().all(|part| !text::to_path(part).exists())) {
+            let _ = std::fs::remove_file(&self.0);
+        }
     }
 }

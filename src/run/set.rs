@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::delete;
 use super::existing::{self, Existing, Merged};
-use super::receipt::Receipt;
+
 use super::staging::{self, Staged};
 use crate::copy::Copier;
 use crate::discover::FoundSet;
@@ -55,7 +55,7 @@ impl SetRun<'_> {
     }
 
     fn name(&self) -> String {
-        provenance::file_name(&self.set.output)
+        names::file_name(&self.set.output)
     }
 
     /// Finishes with a set whose output exists.
@@ -79,20 +79,16 @@ impl SetRun<'_> {
                     .hint(error.message())
             }
             (ErrorKind::Mismatch, Scope::Remains { was_verified: false }) => error
-                .hint("it was not verified when it was written, and what is left of the set may be too little to place")
+                .hint("it has changed, or what is left of the set is too little to place")
                 .hint("no part was deleted"),
             _ => error,
         };
         let verified = self.verify(&plan, output, scope).map_err(explain)?;
         report.verified = true;
         if options.delete_inputs && !options.dry_run {
-            report.deleted = self.team.lead(Phase::Publish, || {
-                let receipt = Receipt::of(output, verified);
-                if scope == Scope::Whole {
-                    receipt.write(&plan.parts);
-                }
-                delete::delete_parts(&plan, output, verified, self.session).inspect(|_| receipt.discard())
-            })?;
+            report.deleted = self
+                .team
+                .lead(Phase::Publish, || delete::delete_parts(&plan, output, verified, scope, self.session))?;
         }
         Ok(report)
     }
@@ -110,7 +106,7 @@ impl SetRun<'_> {
                 _ => error,
             })?;
             plan.choose_storage(options)?;
-            Ok(Provenance::new(&plan, output, options))
+            Ok(Provenance::new(&plan, output, session))
         })?;
         let (mut staged, least_size) = (None, plan.least_size());
         let temporary = team.lead(Phase::Skeleton, || {
@@ -152,7 +148,7 @@ impl SetRun<'_> {
         })?;
         *is_published = true;
         let deleted = team.lead(Phase::Publish, || match verified.filter(|_| options.delete_inputs) {
-            Some(verified) => delete::delete_parts(&plan, output, verified, session),
+            Some(verified) => delete::delete_parts(&plan, output, verified, Scope::Whole, session),
             None if options.no_sync => Ok(0),
             None => staging::sync(names::folder_of(output), output).map(|()| 0),
         })?;

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use crate::error::{Error, Result};
 use crate::names::folder_of;
 use crate::workers::lock;
-use crate::{provenance, sys};
+use crate::{names, sys};
 
 const MARK: &str = ".h5stitch-";
 const SUFFIX: &str = ".tmp";
@@ -29,7 +29,7 @@ fn host() -> String {
 
 /// The output's name is cut short, so that the longest one still leaves room for the tail.
 pub fn hidden_beside(output: &Path, tail: &str) -> PathBuf {
-    let stem: String = provenance::file_name(output).chars().take(32).collect();
+    let stem: String = names::file_name(output).chars().take(32).collect();
     folder_of(output).join(crate::text::to_path(&format!(".{stem}{MARK}{tail}")))
 }
 

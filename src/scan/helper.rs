@@ -7,10 +7,10 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use crate::error::Result;
+use crate::error::{Result, caught};
 
 use crate::model::Part;
-use crate::team::{Message, caught};
+use crate::team::Message;
 
 /// Opens every message, so that another program or another version is not misread.
 const GREETING: &[u8] = concat!("h5stitch ", env!("CARGO_PKG_VERSION"), "\n").as_bytes();

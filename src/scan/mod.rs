@@ -49,7 +49,7 @@ impl Scanners {
         let may_start =
             if command.is_empty() { 0 } else { (workers.cores - 1).min(workers.descriptors / DESCRIPTORS_A_HELPER) };
         let state = State { idle: Vec::new(), may_start, scanning_here: 0, needs_library: true, parts_asked_for: 0 };
-        // What is verified against must come from libhdf5 itself.
+        // Verifying compares with the scanned attributes, so it could not show a wrong twin.
         let is_checking = options.verify || options.delete_inputs || options.through_libhdf5;
         let here = Mutex::new(if is_checking { Scanner::default() } else { Scanner::with_twins() });
         Self { command, fewest_parts, state: Mutex::new(state), here }

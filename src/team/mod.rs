@@ -6,7 +6,6 @@
 mod folders;
 mod phase;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,7 +13,7 @@ pub use phase::Phase;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, caught};
 
 /// Carries messages between the members. Member 0 leads.
 pub trait Transport {
@@ -153,17 +152,6 @@ impl<'a> Team<'a> {
             Ok(())
         })
     }
-}
-
-/// Turns a panic into an error.
-pub fn caught<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::new(
-            ErrorKind::Internal,
-            format_args!("h5stitch failed unexpectedly: {}", text.unwrap_or("a panic")),
-        ))
-    })
 }
 
 fn encode<T: Message>(transport: &dyn Transport, phase: Phase, result: &Result<T>) -> Result<Arc<Vec<u8>>> {

@@ -1,7 +1,7 @@
 ! h5stitch for Fortran 2018. Compile this file with your program, and link libh5stitch.
 !
-! The functions are those of h5stitch.h and return its statuses, with two differences that netCDF's Fortran interface
-! makes too: the fastest axis comes first, and indices start at 1. Trailing blanks of strings are ignored.
+! The functions are those of h5stitch.h, for numbers only, and return its statuses. As in netCDF's Fortran interface,
+! the fastest axis comes first and indices start at 1. Trailing blanks of strings are ignored.
 module h5stitch
     use, intrinsic :: iso_c_binding
     implicit none

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._errors import SelectionError, UsageError
-from ._indexing import Index, ascending, indices
+from ._indexing import Index, as_slice, ascending, indices
 from ._objects import Object
 from ._reports import Record
-from ._values import Empty, decoded, dtype_of, is_variable_text, shaped
+from ._values import Empty, converted, decoded, dtype_of, is_variable_text, shaped
 
 if TYPE_CHECKING:
     from ._groups import File
@@ -67,7 +67,7 @@ class Dataset(Object):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise UsageError("a dataset cannot become an array without being read")
-        return np.asarray(self[...], dtype)
+        return converted(self[...], dtype)
 
     def __getitem__(self, key: Any) -> Any:
         """Takes integers, slices, one ellipsis, a list or mask for one axis, a mask for all, and names of fields."""
@@ -103,11 +103,15 @@ class Dataset(Object):
         ):
             self._read_into(forward, to)
         else:
-            dest[place] = self[key]
+            # NumPy would move a listed axis to the front if an integer stood apart from it, so integers go first.
+            places = indices(place if isinstance(place, tuple) else (place,), dest.shape)
+            view = dest[(*(at if isinstance(at, int) else slice(None) for at in places), ...)]
+            rest = (as_slice(at) if isinstance(at, range) else at for at in places if not isinstance(at, int))
+            view[tuple(rest)] = converted(self[key], dest.dtype)
 
     def astype(self, dtype: DTypeLike) -> View:
         """Reads are converted to `dtype`."""
-        return View(self, np.dtype(dtype), lambda values: np.asarray(values, dtype)[()])
+        return View(self, np.dtype(dtype), lambda values: converted(values, dtype)[()])
 
     def asstr(self, encoding: str = "utf-8", errors: str = "strict") -> View:
         """Strings are read as str, not as bytes."""
@@ -184,4 +188,4 @@ class View:
         return self._change(self._dataset[key])
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self._change(self._dataset.__array__(copy=copy)), dtype)
+        return converted(self._change(self._dataset.__array__(copy=copy)), dtype)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from . import _native
 from ._calls import call, path_text
 from ._dataset import Dataset
-from ._errors import NotFoundError, UsageError
+from ._errors import IncompleteError, NotFoundError, UsageError
 from ._objects import Datatype, Object
 from ._reports import Record
 from ._values import Reference
@@ -159,7 +159,7 @@ class File(Group):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._token, pickle.dumps((self.parts, self._options)))
+        return _unpickle, (self._token, pickle.dumps((self.parts, self._options, self._set.fingerprint())))
 
     def _details(self) -> str:
         return f" ({len(self.parts)} parts, {self.convention})"
@@ -175,5 +175,8 @@ def _unpickle(token: bytes, arguments: bytes) -> File:
 @functools.lru_cache(maxsize=16)
 def _reopen(token: bytes, arguments: bytes) -> tuple[_native.Set, Options]:
     """Every task of a dask graph brings its own pickle, and must not cost a scan."""
-    parts, options = pickle.loads(arguments)
-    return _native.Set(call(parts, options)), options
+    parts, options, fingerprint = pickle.loads(arguments)
+    opened = _native.Set(call(parts, options))
+    if opened.fingerprint() != fingerprint:
+        raise IncompleteError(f"the set of {parts[0]} has changed since it was opened")
+    return opened, options

@@ -55,3 +55,7 @@ def ascending(index: int | range) -> tuple[int, int, int]:
     if len(index) <= 1:
         return (index[0], 1, 1) if index else (0, 0, 1)
     return min(index[0], index[-1]), len(index), abs(index.step)
+
+
+def as_slice(index: range) -> slice:
+    return slice(index.start, index.stop if index.stop >= 0 else None, index.step) if index else slice(0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ._reports import Record
 
@@ -131,3 +131,20 @@ def decoded(strings: Any, encoding: str, errors: str) -> Any:
     texts = np.empty(strings.size, np.dtype("O", metadata={"vlen": str}))
     texts[:] = [string.decode(encoding, errors) for string in strings.flat]
     return texts.reshape(strings.shape)
+
+
+def converted(values: Any, dtype: DTypeLike | None) -> NDArray[Any]:
+    """As in HDF5, a number beyond the range of an integer type becomes its lowest or highest, and does not wrap."""
+    values = np.asarray(values)
+    if (
+        dtype is None
+        or np.dtype(dtype).kind not in "iu"
+        or values.dtype.kind not in "iuf"
+        or np.can_cast(values.dtype, dtype)
+    ):
+        return np.asarray(values, dtype)
+    limits = np.iinfo(np.dtype(dtype).name)
+    with np.errstate(invalid="ignore", over="ignore"):
+        result: NDArray[Any] = values.astype(dtype)
+        result[values <= limits.min], result[values >= limits.max] = limits.min, limits.max
+    return result

@@ -4,6 +4,7 @@
 #[path = "../../../src/bin/h5stitch/cli/mod.rs"]
 mod cli;
 mod convert;
+mod forks;
 mod set;
 mod watch;
 
@@ -22,6 +23,11 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        crate::forks::register(module.py())
+    }
 
     #[pyfunction]
     fn merge<'py>(py: Python<'py>, call: Call, output: PathBuf) -> PyResult<Bound<'py, PyAny>> {

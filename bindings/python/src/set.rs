@@ -32,6 +32,10 @@ impl Set {
         self.0.parts().map(Path::as_os_str).collect()
     }
 
+    fn fingerprint(&self) -> u64 {
+        self.0.fingerprint()
+    }
+
     fn summary<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let (convention, proved, missing) = (self.0.convention(), self.0.proved_complete(), self.0.missing());
         record(py, &json!({ "convention": convention, "proved_complete": proved, "missing": missing }))

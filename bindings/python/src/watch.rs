@@ -49,7 +49,7 @@ pub fn watched<T: Send>(
         done: 0.into(),
         raised: OnceLock::new(),
     };
-    let result = py.detach(|| h5stitch::caught(|| work(&watch)));
+    let result = crate::forks::detached(py, || h5stitch::caught(|| work(&watch)));
     match (watch.raised.get(), result) {
         (Some(raised), _) => Err(raised.clone_ref(py)),
         (None, Ok(value)) => watch.look(py).map(|()| value),

@@ -19,9 +19,12 @@ pub struct Mark {
 
 pub enum Claim {
     Block(Spans),
-    Rows { axis: usize, total: Option<i64> },
-    ById { ids: String, winner: Option<Winner> },
+    Rows { axis: usize, shape: StatedShape },
+    ById { ids: String, winner: Option<Winner>, shape: StatedShape },
 }
+
+/// Of the whole, where the object that bears the mark states one.
+pub type StatedShape = Option<Vec<i64>>;
 
 pub type Spans = SmallVec<[Span; 3]>;
 
@@ -46,7 +49,7 @@ impl Claim {
         match (self, other) {
             (Self::Block(mine), Self::Block(theirs)) => mine.len() == theirs.len(),
             (Self::Rows { axis, .. }, Self::Rows { axis: theirs, .. }) => axis == theirs,
-            (Self::ById { ids, winner }, Self::ById { ids: their_ids, winner: theirs }) => {
+            (Self::ById { ids, winner, .. }, Self::ById { ids: their_ids, winner: theirs, .. }) => {
                 ids == their_ids && winner == theirs
             }
             _ => false,
@@ -67,8 +70,8 @@ impl fmt::Display for Claim {
         match self {
             Self::Block(spans) => write!(f, "a block with {} offsets", spans.len()),
             Self::Rows { axis, .. } => write!(f, "rows along axis {axis}"),
-            Self::ById { ids, winner: None } => write!(f, "by the ids in {ids}"),
-            Self::ById { ids, winner: Some(Winner::Owner(marks) | Winner::GhostFlag(marks)) } => {
+            Self::ById { ids, winner: None, .. } => write!(f, "by the ids in {ids}"),
+            Self::ById { ids, winner: Some(Winner::Owner(marks) | Winner::GhostFlag(marks)), .. } => {
                 write!(f, "by the ids in {ids} with {marks}")
             }
         }
@@ -110,7 +113,7 @@ impl Mark {
 
 fn rows(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
     let (axis, depth) = match at.numbers(&rule.concat_axis)? {
-        None => return Ok(Mark { claim: Claim::Rows { axis: 0, total: None }, depth: 0 }),
+        None => return Ok(Mark { claim: Claim::Rows { axis: 0, shape: None }, depth: 0 }),
         Some(Numbers { values, depth, .. }) => match *values {
             [axis @ 0..32] => (axis as usize, depth),
             _ => {
@@ -120,10 +123,13 @@ fn rows(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
             }
         },
     };
-    // A shape from further up is that of a grid.
+    Ok(Mark { claim: Claim::Rows { axis, shape: stated_shape(rule, at, depth)? }, depth })
+}
+
+/// A shape from further up than the mark is that of a grid.
+fn stated_shape(rule: &Rule, at: Lookup, depth: usize) -> Result<StatedShape> {
     let shape = (at.depth_of(&rule.global_shape) == Some(depth)).then(|| at.numbers(&rule.global_shape)).transpose()?;
-    let total = shape.flatten().and_then(|shape| shape.values.get(axis).copied());
-    Ok(Mark { claim: Claim::Rows { axis, total }, depth })
+    Ok(shape.flatten().map(|shape| shape.values.to_vec()))
 }
 
 fn by_id(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
@@ -141,7 +147,8 @@ fn by_id(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
         Some(Winner::GhostFlag(flags)) => Some(Winner::GhostFlag(at.resolve(flags))),
         None => named(*at)?.or(named(Site { object: &ids, ..*at })?),
     };
-    Ok(Mark { claim: Claim::ById { ids, winner }, depth })
+    let shape = if rule.global_ids.is_some() { None } else { stated_shape(rule, at, depth)? };
+    Ok(Mark { claim: Claim::ById { ids, winner, shape }, depth })
 }
 
 fn block(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {

@@ -22,7 +22,7 @@ use crate::options::Options;
 pub const NAME: &str = "generic";
 
 pub struct Generic {
-    layout: Layout,
+    pub layout: Layout,
     selector: Selector,
 }
 
@@ -112,6 +112,7 @@ impl Convention for Generic {
         });
         let grids = grids.unique_by(|(_, blocks)| blocks.pieces.as_ptr()).collect_vec();
         (recipe.shortfall, recipe.advice) = (placer.shortfall.or_else(|| cut_short(set, &grids)), advice(&grids));
+        recipe.row_counts = placer.row_counts;
         // Beside datasets that fill the grid, one that is empty everywhere is just empty.
         if !grids.is_empty() {
             placements.extend(placer.hollow.iter().map(|path| (*path, Ok(Placement::Replicated))));

@@ -9,9 +9,9 @@ use super::blocks::{self, Holder};
 use super::lookup::{Lookup, ReadBefore, Site, depth};
 use super::marks::{Claim, Mark};
 use crate::convention::layout::{GHOST_FLAGS, GLOBAL_IDS, Layout, Method, OWNER_RANKS, Place, Rule};
-use crate::convention::{Axes, Overlap, Placement, Set};
+use crate::convention::{Axes, Overlap, Placement, RowCount, Set};
 use crate::error::{Error, Result};
-use crate::model::{HashMap, HashSet, Kind, Object, path};
+use crate::model::{Dataset, HashMap, HashSet, Kind, Object, path};
 
 pub struct Placer<'a> {
     set: &'a Set<'a>,
@@ -27,6 +27,7 @@ pub struct Placer<'a> {
     links: HashMap<&'a str, Vec<&'a str>>,
     /// Evidence of lost rows or terms.
     pub shortfall: Option<String>,
+    pub row_counts: Vec<RowCount>,
 }
 
 /// Datasets that inherit the same marks.
@@ -74,6 +75,7 @@ impl<'a> Placer<'a> {
             hollow: Vec::new(),
             links,
             shortfall: None,
+            row_counts: Vec::new(),
         }
     }
 
@@ -179,8 +181,16 @@ impl<'a> Placer<'a> {
         if let Some((index, _, other)) = marked.iter().find(|(_, _, other)| !other.claim.agrees_with(&mark.claim)) {
             return Err(set.parts[*index].conflict(what, &other.claim, &set.parts[first], &mark.claim));
         }
+        if let Claim::Rows { shape: Some(shape), .. } | Claim::ById { shape: Some(shape), .. } = &mark.claim
+            && has_cells
+            && !rule.global_shape.is_required
+        {
+            let axis = if let Claim::Rows { axis, .. } = mark.claim { axis } else { 0 };
+            self.row_counts.extend(row_count(path, dataset, shape, axis));
+        }
         match &mark.claim {
-            &Claim::Rows { axis, total } => {
+            &Claim::Rows { axis, ref shape } => {
+                let total = shape.as_ref().and_then(|shape| shape.get(axis).copied());
                 let rows = marked.iter().filter(|held| !held.1.is_empty()).filter_map(|held| held.1.shape.get(axis));
                 let rows = rows.fold(0_i64, |sum, &rows| sum.saturating_add_unsigned(rows));
                 if let Some(total) = total.filter(|&total| has_cells && rows < total) {
@@ -191,7 +201,7 @@ impl<'a> Placer<'a> {
             Claim::ById { ids, .. } if set.holders(ids).next().is_none() && has_cells => {
                 Err(set.parts[first].fault(format_args!("{path} is placed by the ids in {ids}, which is missing")))
             }
-            Claim::ById { ids, winner } => Ok(Placement::ById { ids: ids.clone(), winner: winner.clone() }),
+            Claim::ById { ids, winner, .. } => Ok(Placement::ById { ids: ids.clone(), winner: winner.clone() }),
             Claim::Block(spans) => {
                 if is_inherited && !has_cells && spans.iter().any(|span| dataset.shape.get(span.axis) == Some(&0)) {
                     self.hollow.push(path);
@@ -205,6 +215,14 @@ impl<'a> Placer<'a> {
             }
         }
     }
+}
+
+/// `None` if the stated shape is not that of this dataset, as when its rows are the cells of a grid.
+fn row_count(path: &str, piece: &Dataset, shape: &[i64], axis: usize) -> Option<RowCount> {
+    let fits =
+        |(at, &length): (usize, &i64)| at == axis || piece.shape.get(at).is_some_and(|&own| own as i64 == length);
+    let rows = u64::try_from(*shape.get(axis)?).ok().filter(|_| shape.iter().enumerate().all(fits))?;
+    Some(RowCount { path: path.to_owned(), axis, rows })
 }
 
 /// Advice for a dataset that may not be meant to inherit a position.

@@ -76,7 +76,8 @@ pub enum SharedPlane {
 }
 
 impl File {
-    pub fn read(path: &Path) -> Result<Self> {
+    /// Also returns the hash of its text, since a pipe cannot be read again.
+    pub fn read(path: &Path) -> Result<(Self, u64)> {
         let unreadable = |cause: &dyn fmt::Display| {
             Error::usage(format_args!("cannot read the layout {}: {cause}", path.display())).about(path)
         };
@@ -88,7 +89,7 @@ impl File {
         if bytes.len() as u64 > LARGEST_FILE {
             return Err(unreadable(&"it is larger than 1 MiB"));
         }
-        Self::parse(&bytes).map_err(|(at, cause)| {
+        Self::parse(&bytes).map(|file| (file, xxhash_rust::xxh3::xxh3_64(&bytes))).map_err(|(at, cause)| {
             let line = 1 + bytes.iter().take(at).filter(|&&byte| byte == b'\n').count();
             Error::usage(format_args!("{}, line {line}: {cause:.500}", path.display())).about(path)
         })

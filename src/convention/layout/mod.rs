@@ -27,6 +27,8 @@ pub struct Layout {
     pub per_rank_attributes: Globs,
     /// The first that matches applies. The last is for all other datasets.
     pub rules: Vec<Rule>,
+    /// Of the layout file, if there is one.
+    pub hash: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -54,7 +56,8 @@ pub struct Rule {
 
 impl Layout {
     pub fn new(options: &Options) -> Result<Self> {
-        let file = options.layout.as_deref().map(File::read).transpose()?.unwrap_or_default();
+        let (file, hash) = options.layout.as_deref().map(File::read).transpose()?.unzip();
+        let file = file.unwrap_or_default();
         let defaults = file.defaults.map(toml::Spanned::into_inner).unwrap_or_default();
         let others = Rule::generic().with(defaults).with(flags(options)?);
         let mut rules = file.datasets.into_iter().map(|keys| others.clone().with(keys.into_inner())).collect_vec();
@@ -66,6 +69,7 @@ impl Layout {
             drop_attributes: file.drop_attributes,
             per_rank_attributes: file.per_rank_attributes,
             rules,
+            hash,
         })
     }
 

@@ -120,7 +120,7 @@ pub struct Merge {
     /// Check and plan each set, and write nothing
     #[arg(long, help_heading = "Safety")]
     dry_run: bool,
-    /// Move all data through libhdf5: slower, but independent of our own reading and compression
+    /// Move all data through libhdf5: slower, but independent of our own addresses and deflate
     #[arg(long, help_heading = "Running", hide_short_help = true)]
     through_libhdf5: bool,
 }

@@ -11,7 +11,6 @@ mod process;
 use std::ffi::OsString;
 use std::path::Path;
 
-use anyhow::Context;
 use args::{Arguments, Command, Inspect, Merge, Reporting, Verify};
 use clap::Parser;
 use console::Console;
@@ -35,13 +34,14 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, program: Vec<OsString>
         Command::Man => console::print(manual::page(), 0),
         _ => dispatch(&arguments, program).unwrap_or_else(|error| {
             let console = Console::new(arguments.reporting, Interruption::default(), Voice::default());
-            console.conclude(Err(Error::new(ErrorKind::Internal, format_args!("{error:#}"))))
+            console.conclude(Err(error))
         }),
     }
 }
 
-fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> anyhow::Result<u8> {
-    let interruption = process::prepare().context("cannot handle signals")?;
+fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> h5stitch::Result<u8> {
+    let interruption = process::prepare()
+        .map_err(|cause| Error::new(ErrorKind::Internal, format_args!("cannot handle signals: {cause}")))?;
     let launch = match Launch::start(&arguments.launch) {
         Ok(launch) => launch,
         Err(error) => return Ok(Console::new(arguments.reporting, interruption, Voice::default()).conclude(Err(error))),
