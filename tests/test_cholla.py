@@ -78,7 +78,7 @@ def test_a_term_that_is_lost_or_counted_twice_is_refused(tmp_path):
     assert "/d_xzr is missing" in refused(parts, tmp_path / "no.h5", INCOMPLETE)
     parts = write(tmp_path, "1_proj.h5", (2, 2, 6), (1, 1, 2), lambda box: {"d_xy": numbers(2, 2)})
     edit(parts[0], "/", dims_local=[2, 2, 4])
-    assert "more than the grid has" in refused(parts, tmp_path / "no.h5", INCONSISTENT)
+    assert "overlap" in refused(parts, tmp_path / "no.h5", INCONSISTENT)
 
 
 def test_slices_of_uneven_blocks(tmp_path):

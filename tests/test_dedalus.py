@@ -144,3 +144,11 @@ def test_a_file_that_stores_the_tasks_itself_is_neither_replaced_nor_deleted(tmp
     assert "exists" in refused(parts, beside, OUTPUT)
     run("merge", *parts, "-o", tmp_path / "out.h5", "--delete-inputs")
     assert (read(beside, name) == 42).all()
+
+
+def test_the_virtual_file_of_another_resolution_is_refused(tmp_path, parts):
+    with h5py.File(tmp_path / "run" / f"{SET}.h5", "a") as virtual:
+        writes, *space = virtual["tasks/b"].shape
+        del virtual["tasks/b"]
+        virtual.create_virtual_dataset("tasks/b", h5py.VirtualLayout((writes, *(2 * n for n in space)), "f8"))
+    assert "the whole shape of /tasks/b" in refused(parts, tmp_path / "out.h5", INCONSISTENT)

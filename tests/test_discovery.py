@@ -222,7 +222,7 @@ def test_finding_sets_opens_no_more_files_in_a_larger_run(tmp_path):
         folder, log = tmp_path / f"run{steps}", tmp_path / "log"
         for step in range(steps):
             Dump(folder, step, 2, "u_{rank}_{step}.h5")
-        done = run("merge", folder, "--shard", f"0/{2**60}", command=faults.traced(log, "openat"))
+        done = run("merge", folder, "--shard", f"0/{2**60}", command=faults.traced(log, "openat", steady=True))
         assert "no set falls to this shard" in done.stderr
         opened.append(sum(f"{folder}/" in call.text for call in faults.calls(log)))
     assert 0 < opened[1] <= opened[0]

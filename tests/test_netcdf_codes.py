@@ -1,6 +1,7 @@
 """What is particular to FMS, NEMO and ROMS."""
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 from netcdf_sets import assert_same_netcdf, change, contents, fms, nemo, remove_variable, roms
@@ -152,3 +153,29 @@ def test_croco_without_a_size_is_refused_if_its_last_tiles_are_land(tmp_path):
         with h5py.File(part, "r+") as file:
             file.attrs["partition_ucla"] = file.attrs["partition_ucla"][:4]
     assert "do not state the size" in refused(tiles.parts, tmp_path / "out.nc", INCOMPLETE)
+
+
+@pytest.mark.parametrize("write", [fms, nemo])
+def test_a_tile_of_another_layout_does_not_pass_for_land(write, tmp_path):
+    ours, theirs = write(tmp_path / "ours", ranks=(2, 3)), write(tmp_path / "theirs", ranks=(3, 2))
+    ours.parts[2].write_bytes(theirs.parts[2].read_bytes())
+    assert "overlap" in refused(ours.parts, tmp_path / "out.nc", INCONSISTENT)
+
+
+def test_ranks_may_define_dimensions_of_their_own_and_in_any_order(tmp_path):
+    boundary = [[("u_west", "eta_rho"), ("u_south", "xi_rho")], [("u_south", "xi_rho"), ("u_east", "eta_rho")]]
+    for rank, variables in enumerate(boundary):
+        with netCDF4.Dataset(tmp_path / f"bry.{rank}.nc", "w") as part:
+            part.partition = np.int32([rank, 2, 1 + 4 * rank, 1])
+            for name, dimension in [*variables, (f"mooring{rank}", f"points{rank}")]:
+                part.createDimension(dimension, 4)
+                part.createVariable(name, "f4", [dimension])[:] = np.arange(4) + 4 * rank
+    merge(sorted(tmp_path.iterdir()), tmp_path / "out.nc")
+    with netCDF4.Dataset(tmp_path / "out.nc") as merged:
+        assert {name: (*found.dimensions, found[:].tolist()) for name, found in merged.variables.items()} == {
+            "u_west": ("eta_rho", [0, 1, 2, 3]),
+            "u_east": ("eta_rho", [4, 5, 6, 7]),
+            "u_south": ("xi_rho", list(range(8))),
+            "mooring0": ("points0", [0, 1, 2, 3]),
+            "mooring1": ("points1", [4, 5, 6, 7]),
+        }

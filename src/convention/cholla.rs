@@ -1,11 +1,11 @@
 //! Cholla: blocks without ghosts, placed by attributes of the root, and the images and particles made from them.
 
-use itertools::{Itertools, izip};
+use itertools::izip;
 use smallvec::smallvec;
 
 use super::{Axes, Axis, Blocks, Convention, Identity, Overlap, Placement, ReadDataset, Recipe, Set, Shape};
 use crate::error::Result;
-use crate::model::{Array, Dataset, Part, Region, path};
+use crate::model::{Array, Dataset, Part, path};
 
 const PARTICLES: &str = "n_particles_local";
 /// For each axis of a rotated projection: the start and end of a rank's window, and the size of the image.
@@ -59,7 +59,7 @@ impl Convention for Cholla {
         recipe.drop_attributes("/", &["dims_local", "offset", "nprocs", PARTICLES]);
         WINDOW.iter().for_each(|names| recipe.drop_attributes("/", &names[..2]));
         let step = set.parts[0].attribute("/", "n_step").map(Array::to_string);
-        Ok(Recipe { domain: Some(domain), step, ..recipe })
+        Ok(Recipe { exclusive: Some(domain.clone()), domain: Some(domain), step, ..recipe })
     }
 }
 
@@ -94,16 +94,7 @@ impl<'a> Grid<'a> {
             let axes = izip!(block.offset, block.total).map(|(offset, total)| Axis::at(offset, Some(total)));
             Ok((index, block.cells.iter().map(|&cells| cells as u64).collect(), axes.collect()))
         });
-        let domain = self.set.assemble("the grid", Overlap::Equal, located)?;
-        // Sums and rows would count an overlap twice. The plan finds the parts that have the very same cells.
-        let mut free = Region::whole(&domain.shape).cells();
-        for piece in domain.pieces.iter().unique_by(|piece| &piece.region) {
-            free = free.checked_sub(piece.region.cells()).ok_or_else(|| {
-                let fault = format_args!("with its cells {}, the parts hold more than the grid has", piece.region);
-                self.set.parts[piece.part].fault(fault).hint("is one of them from another run?")
-            })?;
-        }
-        Ok(domain)
+        self.set.assemble("the grid", Overlap::Equal, located)
     }
 
     /// Where a dataset lies, given the axis of the grid that each of its own follows.

@@ -57,6 +57,14 @@ impl Convention for Dedalus {
                 }
                 Ok(Some(axes))
             })?;
+            if let Some((companion, task)) =
+                set.companion.and_then(|companion| Some((companion, companion.dataset(path)?)))
+                && let Some(piece) = blocks.pieces.first().filter(|_| task.shape.get(1..) != blocks.shape.get(1..))
+            {
+                let what = format_args!("the whole shape of {path}");
+                let error = set.parts[piece.part].conflict(what, Shape(&blocks.shape), companion, Shape(&task.shape));
+                return Err(error.hint("is the virtual file from another run?"));
+            }
             recipe.place(path, Placement::Blocks(blocks));
         }
         for path in set.paths().into_iter().filter(|path| is_task(path)) {

@@ -15,6 +15,8 @@ pub struct Recipe {
     pub fills: HashMap<String, Array>,
     /// How the ranks divide the grid, where no dataset shows it. It must be covered as a dataset must.
     pub domain: Option<Blocks>,
+    /// The ranks' cells, where no two may share one, since rows or sums would then hold its contents twice.
+    pub exclusive: Option<Blocks>,
     /// The convention vouches that every part is here, as with masked land: holes are expected, and take the fill value.
     pub masked: bool,
     /// A rank without cells writes no file, so a number skipped between two ranks is a loss only if it leaves a hole.

@@ -14,9 +14,23 @@ use crate::report::Missing;
 /// The holes of a dataset that the report and the provenance list one by one.
 const MOST_HOLES_LISTED: usize = 1000;
 
-pub fn judge(plan: &mut Plan, roster: &Roster, recipe: &Recipe, context: Context) -> Result<()> {
+pub fn judge(
+    plan: &mut Plan,
+    roster: &Roster,
+    recipe: &Recipe,
+    exclusive: Option<&Coverage>,
+    context: Context,
+) -> Result<()> {
     let grids = grids(plan, recipe);
     check_duplicates(plan, roster, &grids)?;
+    // A tile of another run can make up the count, and the hole that it leaves would pass for land.
+    let with_land = grids.iter().filter(|grid| recipe.masked && !grid.coverage.holes.is_empty());
+    let with_land =
+        with_land.min_by_key(|grid| std::cmp::Reverse(grid.coverage.shape.len())).map(|grid| &**grid.coverage);
+    if let Some((first, second)) = exclusive.into_iter().chain(with_land).find_map(Coverage::first_overlap) {
+        let fault = format_args!("its cells {} overlap {} of {}", second.region, first.region, plan.parts[first.part]);
+        return Err(plan.parts[second.part].fault(fault).hint("is one of them from another run?"));
+    }
     // Where each rank adds rows or terms, a gap in the numbers is the only trace that a lost one leaves.
     let is_sum = |placed: &Placed| placed.coverage().is_some_and(|coverage| coverage.overlap == Overlap::Sum);
     let needs_every_rank = plan.placed.iter().any(|placed| placed.is_joined() || is_sum(placed));

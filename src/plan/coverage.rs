@@ -134,6 +134,20 @@ impl Coverage {
         rivals
     }
 
+    /// Two pieces that have some cells in common, but neither all of them nor only a shared plane.
+    pub fn first_overlap(&self) -> Option<(&Piece, &Piece)> {
+        let touch = |a: &Region, b: &Region| {
+            (0..a.axes()).any(|axis| a.start[axis] < b.start[axis] && a.end[axis] == b.start[axis] + 1)
+        };
+        let zones = self.zones(&Region::whole(&self.shape));
+        let mut pairs = zones
+            .iter()
+            .flat_map(|(_, owners)| owners.iter().map(|&piece| &self.pieces[piece as usize]).tuple_windows());
+        pairs.find(|(Piece { region: a, .. }, Piece { region: b, .. })| {
+            a != b && !(self.overlap == Overlap::SharedPlane && (touch(a, b) || touch(b, a)))
+        })
+    }
+
     pub fn piece_of(&self, part: usize) -> Option<&Piece> {
         self.pieces.binary_search_by_key(&part, |piece| piece.part).ok().map(|index| &self.pieces[index])
     }

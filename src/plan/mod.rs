@@ -84,6 +84,7 @@ impl Plan {
         let mut placer = placed::Placer::new(&set, &parts, &recipe);
         let placed = placer.place_all(&mut tree)?;
         let domain = recipe.domain.as_ref().map(|blocks| placer.cover("the grid", blocks)).transpose()?;
+        let exclusive = recipe.exclusive.as_ref().map(|blocks| placer.cover("the grid", blocks)).transpose()?;
         drop(set);
         let mut plan = Self {
             convention: context.convention.name(),
@@ -101,7 +102,7 @@ impl Plan {
             budget: context.budget,
         };
         attributes::merge(&mut plan, &recipe, context.selector)?;
-        completeness::judge(&mut plan, &roster, &recipe, context)?;
+        completeness::judge(&mut plan, &roster, &recipe, exclusive.as_deref(), context)?;
         Ok(plan)
     }
 

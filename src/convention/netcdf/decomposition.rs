@@ -47,6 +47,7 @@ impl Decomposition<'_> {
         let paths = self.set.paths().into_iter().filter(|path| !self.set.selector.exclude.cover(path));
         let variables: Vec<_> = paths.filter_map(|path| Variable::find(self.set, path).transpose()).try_collect()?;
         flags::check_included(self.set.selector, &variables)?;
+        dimensions::settle_ids(self.set, &variables, &mut recipe);
         for variable in variables {
             let path = variable.path;
             let spans = variable.dimensions.iter().map(|name| self.spans.get(name).map(Vec::as_slice)).collect_vec();

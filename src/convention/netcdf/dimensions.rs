@@ -1,8 +1,10 @@
 //! How netCDF-4 keeps dimensions in HDF5: each is a dimension scale, which is also its coordinate variable if it has one.
 
-use crate::convention::Set;
+use itertools::Itertools;
+
+use crate::convention::{Edit, Recipe, Set};
 use crate::error::Result;
-use crate::model::{Array, Dataset, HashMap, Object, Part, UNLIMITED};
+use crate::model::{Array, Dataset, Dims, HashMap, IndexSet, Object, Part, UNLIMITED};
 
 /// The attributes that tie a variable to its dimensions.
 pub const TIES: [&str; 3] = [SCALES, COORDINATES, ID];
@@ -43,6 +45,29 @@ pub fn by_id(part: &Part) -> HashMap<i64, &str> {
         (id, path)
     });
     numbered.collect()
+}
+
+/// Numbers the dimensions anew if the parts disagree, as when each rank defines them as it needs them.
+pub fn settle_ids(set: &Set, variables: &[Variable], recipe: &mut Recipe) {
+    let known = set.parts.iter().flat_map(by_id).unique().collect_vec();
+    if known.iter().map(|pair| pair.0).all_unique() && known.iter().map(|pair| pair.1).all_unique() {
+        return;
+    }
+    let stated = |path, name| set.objects.of(path).find_map(|(_, object)| object.attribute(name));
+    let scales = variables.iter().filter(|variable| length(variable.part, variable.path).is_some());
+    let scales: IndexSet<&str> = scales.map(|variable| variable.path).collect();
+    let model = variables.iter().find_map(|variable| stated(variable.path, ID).or(stated(variable.path, COORDINATES)));
+    for Variable { path, dimensions, .. } in variables {
+        let ids = dimensions.iter().filter_map(|path| Some(scales.get_index_of(path)? as i64)).collect_vec();
+        if let Some(list) = stated(path, COORDINATES) {
+            recipe.edit(path, COORDINATES, Edit::Set(list.with_integers(&ids)));
+        }
+        // libnetcdf gives some other variables the id of their first dimension.
+        let own = scales.get_index_of(path).map(|id| id as i64).or(stated(path, ID).and(ids.first().copied()));
+        if let Some((id, model)) = own.zip(model) {
+            recipe.edit(path, ID, Edit::Set(Array { shape: Some(Dims::new()), ..model.with_integers(&[id]) }));
+        }
+    }
 }
 
 /// A dataset as netCDF sees it.

@@ -4,7 +4,7 @@ use itertools::{Itertools, izip};
 
 use crate::convention::{Edit, Recipe, Set};
 use crate::error::Result;
-use crate::model::Part;
+use crate::model::{HashSet, Part};
 
 /// An attribute's name, then its name in older files.
 pub type Names = [&'static str; 2];
@@ -41,13 +41,18 @@ impl Bounds {
 
 /// Gives the object the box around its boxes in these parts. Each number is one that a part holds.
 pub fn unite<'a>(set: &Set, object: &str, parts: impl Iterator<Item = &'a Part> + Clone, recipe: &mut Recipe) {
-    let outermost = [(LOWER, f64::min as fn(f64, f64) -> f64), (UPPER, f64::max)];
-    for (name, outer) in outermost.into_iter().flat_map(|(names, outer)| names.map(|name| (name, outer))) {
+    let boxes = parts.clone().filter_map(|part| Bounds::read(part, object).ok());
+    let falling: HashSet<usize> =
+        boxes.flat_map(|bounds| izip!(bounds.lower, bounds.upper).positions(|(lower, upper)| lower > upper)).collect();
+    for name in LOWER.into_iter().chain(UPPER) {
+        let outer =
+            |axis, a: f64, b: f64| if LOWER.contains(&name) != falling.contains(&axis) { a.min(b) } else { a.max(b) };
         let copies = parts.clone().filter_map(|part| part.attribute(object, name)).collect_vec();
         // Bounds that are not numbers, or not as many in each part, are left for the plan to refuse.
         let corners: Option<Vec<Vec<f64>>> = copies.iter().map(|copy| copy.floats()).collect();
         let corners = corners.filter(|corners| corners.iter().map(Vec::len).all_equal()).unwrap_or_default();
-        let corner = corners.into_iter().reduce(|a, b| izip!(a, b).map(|(a, b)| outer(a, b)).collect());
+        let corner =
+            corners.into_iter().reduce(|a, b| izip!(0.., a, b).map(|(axis, a, b)| outer(axis, a, b)).collect());
         let widest = copies.iter().rev().max_by_key(|copy| copy.datatype.size());
         if let Some((corner, widest)) = corner.zip(widest).filter(|_| set.agreed(object, name).is_err()) {
             recipe.edit(object, name, Edit::Set(widest.with_floats(&corner)));

@@ -114,9 +114,13 @@ pub struct Line {
 impl Line {
     /// Each piece is measured from a neighbour, so rounding in the coordinates does not add up along the axis.
     pub fn new(spans: &[Span], by_start_cell: bool, what: &str) -> Result<Self> {
-        let order = (0..spans.len()).sorted_by(|&a, &b| match by_start_cell {
-            true => spans[a].start_cell.cmp(&spans[b].start_cell),
-            false => spans[a].ends()[0].total_cmp(&spans[b].ends()[0]),
+        let order = (0..spans.len()).sorted_by(|&a, &b| {
+            let by_place = match by_start_cell {
+                true => spans[a].start_cell.cmp(&spans[b].start_cell),
+                false => spans[a].ends()[0].total_cmp(&spans[b].ends()[0]),
+            };
+            // Nothing can be measured from a piece without cells.
+            by_place.then((spans[a].cells == 0).cmp(&(spans[b].cells == 0)))
         });
         let first = order.as_slice()[0];
         let mut line = Self {

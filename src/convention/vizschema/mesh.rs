@@ -5,11 +5,11 @@ use smallvec::smallvec;
 
 use super::bounds::{self, Bounds, LOWER, UPPER, name_in};
 use super::line::{Distance, Line, Span};
-use super::pieces::{CELLS, Kind, MOST_CELLS, START, axis_datasets, read_members};
+use super::pieces::{CELLS, Kind, MOST_CELLS, START, axis_datasets, make_ascending, read_members};
 use super::{IndexOrder, text};
-use crate::convention::{Axes, Axis, Edit, Overlap, Placement, Recipe, Set, Shape};
+use crate::convention::{Axes, Axis, Blocks, Edit, Overlap, Placement, Recipe, Set, Shape};
 use crate::error::Result;
-use crate::model::{IndexSet, path};
+use crate::model::{HashSet, IndexSet, path};
 
 pub struct Mesh<'a> {
     set: &'a Set<'a>,
@@ -48,7 +48,8 @@ impl<'a> Mesh<'a> {
             }
             kind => return refuse(&format!("its vsKind is '{}'", kind.unwrap_or_default())),
         };
-        let (members, spans) = read_members(set, path, &kind, &holders)?;
+        let (members, mut spans) = read_members(set, path, &kind, &holders)?;
+        let is_mirrored = spans.iter_mut().map(|spans| make_ascending(spans)).collect_vec();
         if members.is_empty() {
             return Ok(None);
         }
@@ -65,20 +66,21 @@ impl<'a> Mesh<'a> {
         let mut mesh = Self { set, path, kind, members, spans, lines, margins: None, shortfall };
         // A field may rightly fill only some of its limits, and the count of parts is how the user says so.
         if let Some(limits) = limits.filter(|_| set.options.expect_parts != Some(set.parts.len() as u64)) {
-            mesh.compare_with(limits);
+            mesh.compare_with(limits, &is_mirrored);
         }
         Ok(Some(mesh))
     }
 
     /// Limits that all parts share state the size of the whole, if they lie on the mesh's nodes around it.
-    fn compare_with(&mut self, limits: &'a str) {
+    fn compare_with(&mut self, limits: &'a str, is_mirrored: &[bool]) {
         let axes = self.lines.len();
         let Some(bounds) = Bounds::common(self.set, limits).filter(|b| [b.lower.len(), b.upper.len()] == [axes; 2])
         else {
             return;
         };
-        let margins =
-            izip!(&self.spans, &self.lines, &bounds.lower, &bounds.upper).map(|(spans, line, &lower, &upper)| {
+        let margins = izip!(&self.spans, &self.lines, &bounds.lower, &bounds.upper, is_mirrored).map(
+            |(spans, line, &lower, &upper, &is_mirrored)| {
+                let (lower, upper) = if is_mirrored { (-lower.max(upper), -lower.min(upper)) } else { (lower, upper) };
                 let [first, last] = line.outermost.map(|index| &spans[index]);
                 let below = match first.distance_to(lower) {
                     Distance::Outside => (lower < first.ends()[0]).then_some(1)?,
@@ -89,7 +91,8 @@ impl<'a> Mesh<'a> {
                     distance => distance.whole()?.checked_sub(last.cells)?,
                 };
                 Some([below, above]).filter(|margin| margin.iter().all(|cells| (0..MOST_CELLS).contains(cells)))
-            });
+            },
+        );
         let Some(margins) = margins.collect::<Option<Vec<_>>>() else { return };
         let is_filled = margins.iter().all(|margin| *margin == [0, 0]);
         if !is_filled && !matches!(self.kind, Kind::Uniform) {
@@ -131,7 +134,8 @@ impl<'a> Mesh<'a> {
             self.place_in_order(field, IndexOrder::of(self.set, field)?, recipe)?;
         }
         match &self.kind {
-            Kind::Uniform if fields.is_empty() && self.is_split() => self.state_domain(recipe)?,
+            // A file of particles may carry its rank's piece of the grid, which shows a lost or repeated part.
+            Kind::Uniform if fields.is_empty() && self.is_split() => recipe.domain = Some(self.domain()?),
             Kind::Structured(order) if datasets.contains(self.path) => {
                 self.place_in_order(self.path, *order, recipe)?
             }
@@ -176,15 +180,17 @@ impl<'a> Mesh<'a> {
         let is_split = (0..self.lines.len()).map(|axis| self.is_split_on(axis)).collect_vec();
         // For each axis, the end of the furthest piece in cells, and the values that it has beyond them.
         let mut furthest = vec![(0, 0); self.lines.len()];
-        let mut overlap = Overlap::Equal;
-        for (index, part, dataset) in self.set.holders(path).filter(|(_, _, dataset)| !dataset.is_empty()) {
+        let (mut overlap, idle) = (Overlap::Equal, self.idle_members(path, axes));
+        for (index, part, dataset) in
+            self.set.holders(path).filter(|(index, _, dataset)| !dataset.is_empty() && !idle.contains(index))
+        {
             let misfit = |cause: String| {
                 let error = part.fault(format_args!("{path} has the shape {}, but {cause}", Shape(&dataset.shape)));
                 error.hint("check vsIndexOrder; a layout file can describe guard cells")
             };
             let member = match self.members.binary_search(&index) {
                 Ok(member) => member,
-                // A rank without cells may still write the node that they would start at.
+                // A rank that is nowhere on the mesh may still write a value.
                 Err(_) if part.object(self.path).is_some() && dataset.shape.contains(&1) => continue,
                 Err(_) => return Err(misfit(format!("the part has no cells of the mesh {}", self.path))),
             };
@@ -205,7 +211,9 @@ impl<'a> Mesh<'a> {
         }
         let totals = (0..furthest.len()).map(|axis| self.cells(axis).saturating_add(furthest[axis].1)).collect_vec();
         let mut blocks = self.set.blocks(path, overlap, |index, _, dataset| {
-            let Ok(member) = self.members.binary_search(&index) else { return Ok(None) };
+            let Some(member) = self.members.binary_search(&index).ok().filter(|_| !idle.contains(&index)) else {
+                return Ok(None);
+            };
             let mut place: Axes = smallvec![Axis::Whole; dataset.shape.len()];
             for &(axis, in_dataset) in axes.iter().filter(|(axis, _)| is_split[*axis]) {
                 place[in_dataset] = Axis::at(self.offset(axis, member), Some(totals[axis]));
@@ -217,8 +225,25 @@ impl<'a> Mesh<'a> {
         Ok(())
     }
 
-    /// A file of particles may carry its rank's piece of the grid, which shows a lost or repeated part.
-    fn state_domain(&self, recipe: &mut Recipe) -> Result<()> {
+    /// The parts without cells whose one node has a value in a part with cells. Theirs may be stale.
+    fn idle_members(&self, path: &str, axes: &[(usize, usize)]) -> HashSet<usize> {
+        let mut idle = HashSet::default();
+        for &(axis, in_dataset) in axes {
+            let (lone, full): (Vec<usize>, Vec<usize>) =
+                (0..self.members.len()).partition(|&member| self.spans[axis][member].cells == 0);
+            let values = |member: usize| {
+                let length = *self.set.parts[self.members[member]].dataset(path)?.shape.get(in_dataset)?;
+                Some(self.offset(axis, member)..self.offset(axis, member).saturating_add_unsigned(length))
+            };
+            let held = full.into_iter().filter(|_| !lone.is_empty()).filter_map(values).unique().collect_vec();
+            let is_held = |member: &&usize| held.iter().any(|nodes| nodes.contains(&self.offset(axis, **member)));
+            idle.extend(lone.iter().filter(is_held).map(|&member| self.members[member]));
+        }
+        idle
+    }
+
+    /// The members' cells, along the axes that are cut.
+    pub fn domain(&self) -> Result<Blocks> {
         let axes = (0..self.lines.len()).filter(|&axis| self.is_split_on(axis)).collect_vec();
         let located = self.members.iter().enumerate().map(|(member, &index)| {
             let shape = axes.iter().map(|&axis| self.spans[axis][member].cells as u64).collect();
@@ -226,8 +251,7 @@ impl<'a> Mesh<'a> {
         });
         let mut domain = self.set.assemble(self.path, Overlap::Equal, located)?;
         domain.shape_is_stated = self.margins.is_some();
-        recipe.domain = Some(domain);
-        Ok(())
+        Ok(domain)
     }
 
     fn rewrite(&self, recipe: &mut Recipe) {

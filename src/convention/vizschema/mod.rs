@@ -7,7 +7,7 @@ mod pieces;
 
 use std::sync::Arc;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use mesh::Mesh;
 
 use super::{Convention, Edit, Placement, Recipe, Set};
@@ -119,7 +119,7 @@ impl<'a> Objects<'a> {
         for field in self.datasets_of_type("variable") {
             match self.named_by(field, "vsMesh") {
                 Some((mesh, "mesh")) => fields[mesh].push(field),
-                Some((_, "variableWithMesh")) => recipe.place(field, Placement::Rows { axis: row_axis(set, field)? }),
+                Some((species, "variableWithMesh")) => self.place_column(field, species, recipe)?,
                 _ => {
                     if let Some((_, part, _)) = set.holders(field).nth(1) {
                         let error = part.fault(format_args!("{field}@vsMesh names no mesh in the file"));
@@ -130,16 +130,36 @@ impl<'a> Objects<'a> {
         }
         fields.retain(|mesh, fields| !fields.is_empty() || !set.selector.exclude.cover(mesh));
         let only_limits = self.of_type("limits").exactly_one().ok().filter(|_| fields.len() == 1);
+        let has_particles = self.datasets_of_type("variableWithMesh").next().is_some();
         let (mut has_blocks, mut hides_gaps) = (false, false);
         for (&path, fields) in &fields {
             let mut named = fields.iter().chain([&path]).filter_map(|object| self.named_by(object, "vsLimits"));
             let limits = named.next().map(|(limits, _)| limits).or(only_limits);
             let Some(mesh) = Mesh::read(set, path, limits, &self.datasets)? else { continue };
             mesh.describe(fields, &self.datasets, recipe)?;
+            if mesh.is_split() && has_particles && set.options.expect_parts.is_none() {
+                recipe.exclusive = Some(mesh.domain()?);
+            }
             has_blocks |= mesh.is_split();
             hides_gaps |= mesh.hides_gaps();
         }
         recipe.idle_ranks_are_absent = has_blocks && !hides_gaps;
+        Ok(())
+    }
+
+    /// A variable on particles has a row for each, or the two would slip against each other.
+    fn place_column(&self, path: &str, species: &str, recipe: &mut Recipe) -> Result<()> {
+        let (axis, theirs) = (row_axis(self.set, path)?, row_axis(self.set, species)?);
+        recipe.place(path, Placement::Rows { axis });
+        for part in self.set.parts {
+            let (rows, particles) = (rows_in(part, path, axis), rows_in(part, species, theirs));
+            if rows != particles && part.dataset(path).is_none() {
+                recipe.shortfall = Some(format!("{path} is missing from {part}"));
+            } else if rows != particles {
+                let error = part.fault(format_args!("{path} has {rows} rows, but {species} has {particles}"));
+                return Err(error.hint(format_args!("--concat {path} joins the pieces as they are")));
+            }
+        }
         Ok(())
     }
 
@@ -152,25 +172,35 @@ impl<'a> Objects<'a> {
             recipe.place(path, Placement::Rows { axis });
             let table = Set::beside(path, ROW_ENDS);
             let has_table = self.datasets.contains(table.as_str()) && in_group[&path::parent(path)] == 1;
-            let rows = |part: &Part| part.dataset(path).filter(|rows| !rows.is_empty())?.shape.get(axis).copied();
+
             let mut total = 0_i64;
             let ends = set.parts.iter().map(|part| {
-                total = total.saturating_add_unsigned(rows(part).unwrap_or(0));
+                total = total.saturating_add_unsigned(rows_in(part, path, axis));
                 total
             });
             let ends = ends.collect_vec();
             let rebuilt = |stated: &Array, recipe: &mut Recipe| {
-                if let Some(most) = stated.integers().and_then(|ends| ends.into_iter().max()).filter(|&n| n > total) {
-                    recipe.shortfall = Some(format!("the parts hold {total} of the {most} rows of {path}"));
+                let table = stated.integers().unwrap_or_default();
+                match table.iter().max() {
+                    Some(&most) if most > total => {
+                        recipe.shortfall = Some(format!("the parts hold {total} of the {most} rows of {path}"))
+                    }
+                    Some(&most) if most > 0 && table.len() == ends.len() && table.is_sorted() && table != ends => {
+                        let odd = izip!(&table, &ends).position(|(stated, held)| stated != held).unwrap_or(0);
+                        let fault =
+                            format_args!("its rows of {path} end at {}, but {ROW_ENDS} says {}", ends[odd], table[odd]);
+                        return Err(set.parts[odd].fault(fault).hint("is it a copy of another part?"));
+                    }
+                    _ => {}
                 }
-                stated.with_integers(&ends)
+                Ok(stated.with_integers(&ends))
             };
             if let Some(stated) = set.parts.iter().rev().find_map(|part| part.attribute(path, ROW_ENDS)) {
-                let ends = rebuilt(stated, recipe);
+                let ends = rebuilt(stated, recipe)?;
                 recipe.edit(path, ROW_ENDS, Edit::Set(ends));
             }
             if let Some((_, part, _)) = set.holders(&table).last().filter(|_| has_table) {
-                let ends = rebuilt(&(set.read)(part, &table)?, recipe);
+                let ends = rebuilt(&(set.read)(part, &table)?, recipe)?;
                 recipe.place(&table, Placement::Rebuilt(ends));
             }
         }
@@ -187,6 +217,10 @@ fn keep_lowest(set: &Set, group: &str, recipe: &mut Recipe) {
     let lists = set.parts.iter().filter_map(|part| Some(&part.object(group)?.attributes));
     let names = lists.dedup_by(|a, b| Arc::ptr_eq(a, b)).flat_map(|list| list.iter().map(|attribute| &attribute.name));
     names.unique().for_each(|name| recipe.edit(group, name, Edit::Lowest));
+}
+
+fn rows_in(part: &Part, path: &str, axis: usize) -> u64 {
+    part.dataset(path).filter(|rows| !rows.is_empty()).and_then(|rows| rows.shape.get(axis).copied()).unwrap_or(0)
 }
 
 fn row_axis(set: &Set, path: &str) -> Result<usize> {

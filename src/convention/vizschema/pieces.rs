@@ -54,16 +54,36 @@ pub fn read_members<'a>(
         return Err(odd[0].part.conflict(format_args!("the number of axes of {path}"), odd.len(), first, axes));
     }
     if let Kind::Uniform = kind {
-        let has_cells = (0..axes).map(|axis| pieces.iter().any(|(_, spans)| spans[axis].cells > 0)).collect_vec();
-        pieces.retain(|(_, spans)| izip!(spans, &has_cells).all(|(span, &expected)| span.cells > 0 || !expected));
+        let is_on_mesh = on_the_mesh(&pieces.iter().map(|(_, spans)| &spans[..]).collect_vec());
+        pieces = izip!(pieces, is_on_mesh).filter_map(|(piece, is_on_mesh)| is_on_mesh.then_some(piece)).collect();
     }
     let (mut members, mut by_axis) = (Vec::new(), (0..axes).map(|_| Vec::new()).collect_vec());
     for (index, spans) in pieces {
         members.push(index);
         izip!(&mut by_axis, spans).for_each(|(line, span)| line.push(span));
     }
-    by_axis.iter_mut().for_each(|spans| make_ascending(spans));
+
     Ok((members, by_axis))
+}
+
+/// Which uniform pieces count. One without cells may state any bounds, so it counts only if they are a node in or next
+/// to a piece with cells.
+fn on_the_mesh(pieces: &[&[Span]]) -> Vec<bool> {
+    let mut counts = vec![true; pieces.len()];
+    for axis in 0..pieces[0].len() {
+        let spans = || pieces.iter().map(|spans| &spans[axis]);
+        let full = spans().filter(|span| span.cells > 0).unique_by(|span| span.ends().map(f64::to_bits)).collect_vec();
+        let by_start_cell = !spans().map(|span| span.start_cell).all_equal();
+        for (lone, counts) in izip!(spans(), &mut counts).filter(|(span, _)| span.cells == 0 && !full.is_empty()) {
+            *counts &= full.iter().any(|span| {
+                span.distance_to(lone.ends()[0]).whole().is_some_and(|at| {
+                    (-1..=span.cells + 1).contains(&at)
+                        && (!by_start_cell || lone.start_cell.checked_sub(span.start_cell) == Some(at))
+                })
+            });
+        }
+    }
+    counts
 }
 
 /// One part's cells and nodes on each axis. Empty if its coordinates are.
@@ -105,13 +125,15 @@ fn extents(set: &Set, part: &Part, path: &str, kind: &Kind) -> Result<Vec<(i64, 
     }
 }
 
-/// Mirrors an axis whose listed coordinates fall.
-fn make_ascending(spans: &mut [Span]) {
-    if spans.iter().any(|span| span.ends()[0] > span.ends()[1]) {
+/// Mirrors an axis whose listed coordinates fall, and says whether it did.
+pub fn make_ascending(spans: &mut [Span]) -> bool {
+    let falls = spans.iter().any(|span| matches!(span.nodes, Nodes::Listed(_)) && span.ends()[0] > span.ends()[1]);
+    if falls {
         for span in spans {
             if let Nodes::Listed(nodes) = &mut span.nodes {
                 nodes.iter_mut().for_each(|node| *node = -*node);
             }
         }
     }
+    falls
 }
