@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from inputs import blocks, by_id, fms, sparse, strings, sums
+from inputs import blocks, by_id, fms, sparse, string_columns, strings, sums
 from interfaces import INTERFACES, MPIRUN, Job
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -35,6 +35,7 @@ INPUTS: dict[str, Callable[[Path], object]] = {
     "by-id-tenfold": partial(by_id, cells=60_000_000, ranks=48, fields=2),
     "sparse": partial(sparse, side=500_000, ranks=8, chunks=200),
     "strings": partial(strings, rows=1_000_000, ranks=16),
+    "string-columns": partial(string_columns, rows=20_000, columns=30, ranks=8),
     "sums": partial(sums, shape=(2000, 2000), ranks=24),
     "512-parts": partial(blocks, shape=(192,) * 3, ranks=(8,) * 3, fields=4),
     "10000-parts": partial(blocks, shape=(80, 200, 320), ranks=(10, 25, 40)),
@@ -91,7 +92,10 @@ RACES = {
     **{name: Race(name, peers=IN_MEMORY) for name in ["deflate-aligned", "deflate-uneven", "thin"]},
     **{name: Race(name) for name in ["1-d", "2-d", "4-d", "5-d"]},
     "plane": Race("plane", Job(options={"no_sync": True, "memory": "64MiB"})),
-    **{name: Race(name, peers=IN_MEMORY) for name in ["checksummed", "5000-datasets", "by-id", "strings"]},
+    **{
+        name: Race(name, peers=IN_MEMORY)
+        for name in ["checksummed", "5000-datasets", "by-id", "strings", "string-columns"]
+    },
     "sparse": Race("sparse", peers=()),
     "sums": Race("sums", Job(options={"no_sync": True, "layout": str(ROOT / "bench/sums.toml")}), IN_MEMORY),
     "1000-sets": Race("1000-sets", Job("merge_all", inputs="."), ("h5py on each set",)),

@@ -97,6 +97,16 @@ def strings(folder: Path, rows: int, ranks: int) -> None:
             file.create_dataset("field0", data=lines, dtype=h5py.string_dtype()).attrs["concat_axis"] = 0
 
 
+def string_columns(folder: Path, rows: int, columns: int, ranks: int) -> None:
+    """Written column by column, so that the cells of a row lie in different heaps."""
+    for rank in range(ranks):
+        with part(folder, rank, ranks) as file:
+            table = file.create_dataset("field0", (rows // ranks, columns), h5py.string_dtype())
+            table.attrs["concat_axis"] = 0
+            for column in range(columns):
+                table[:, column] = [f"row {row} of column {column} on rank {rank}" for row in range(rows // ranks)]
+
+
 def sparse(folder: Path, side: int, ranks: int, chunks: int) -> None:
     """Squares of which each rank has written a few chunks."""
     draw = np.random.default_rng(0)

@@ -44,7 +44,8 @@ class Track:
     scratch: Path
 
     def output(self, command: str) -> Path:
-        return self.scratch / re.sub(r"\W", "_", command)
+        """Outputs that are not compared take each other's place."""
+        return self.scratch / (re.sub(r"\W", "_", command) if self.race.peers else "output")
 
     def merged(self) -> Path:
         return self.scratch / "merged.h5"

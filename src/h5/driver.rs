@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use hdf5_sys::h5::herr_t;
 use hdf5_sys::h5ac::{H5AC__CURR_CACHE_CONFIG_VERSION, H5AC_cache_config_t};
+use hdf5_sys::h5c::H5C_cache_decr_mode;
 use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5F_ACC_TRUNC, H5F_libver_t, H5Fcreate, H5Fopen};
 use hdf5_sys::h5fd::H5FDregister;
 use hdf5_sys::h5i::hid_t;
@@ -58,15 +59,17 @@ fn access_list() -> Result<Id, Fault> {
     Ok(access)
 }
 
-/// Many inputs are open at once, and each would fill 2 MiB of cache with heaps that are read once. The cache still grows
-/// where it misses often.
+/// Many inputs are open at once, and each would fill 2 MiB of cache with heaps that are read once. So the cache starts
+/// small, and grows soon where cells alternate between heaps.
 fn input_access_list() -> Result<Id, Fault> {
-    const CACHE: usize = 320 << 10;
     let (access, mut cache) = (access_list()?, unsafe { std::mem::zeroed::<H5AC_cache_config_t>() });
     cache.version = H5AC__CURR_CACHE_CONFIG_VERSION;
     call!(H5Pget_mdc_config(access.0, &mut cache));
-    (cache.initial_size, cache.min_size) = (CACHE, CACHE);
-    call!(H5Pset_mdc_config(access.0, &mut cache));
+    (cache.initial_size, cache.min_size, cache.max_size) = (320 << 10, 320 << 10, 8 << 20);
+    // A heap may well rest for some of these short epochs, so the cache never shrinks.
+    (cache.epoch_length, cache.decr_mode) = (200, H5C_cache_decr_mode::H5C_decr__off);
+    (cache.lower_hr_threshold, cache.increment) = (0.98, 4.0);
+    call!(H5Pset_mdc_config(access.0, &cache));
     Ok(access)
 }
 

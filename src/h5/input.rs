@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::backing::{Backing, Role};
 use super::handle::Id;
 use super::{Fault, driver};
@@ -71,7 +73,8 @@ impl Input {
     }
 
     pub(super) fn holds(&self, (offset, bytes): &Stretch) -> bool {
-        self.bytes(&(*offset..offset + bytes.len() as u64)).as_ref() == Some(bytes)
+        let mut held: SmallVec<[u8; 512]> = smallvec![0; bytes.len()];
+        self.backing.read(*offset, &mut held, true).is_ok() && *held == **bytes
     }
 
     pub(super) fn open_in_library(&self) -> Result<Id, Fault> {
