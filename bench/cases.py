@@ -112,6 +112,7 @@ RACES = {
     },
     **{name: Race(name, SYNCED, (), "cat and sync") for name in ["bricks-tenth", "bricks-tenfold"]},
     "by-id-tenfold": Race("by-id-tenfold", peers=IN_MEMORY, ours=("h5stitch",)),
+    "interfaces": Race("bricks", peers=(), copy=None),
     "mpi": Race("fms-uneven", Job(options={"no_sync": True, "threads": 1}), ("1 rank",), None, ours=("MPI",)),
     **{
         read.replace(" ", "-plane-"): Race(

@@ -1,6 +1,6 @@
 """Times h5stitch beside its peers, in turn, and prints a table of medians.
 
-Each merged file is compared with the fastest peer's, so a fast wrong answer fails. A peer that is not on PATH is
+All merged files of a race with peers are compared, so a fast wrong answer fails. A peer that is not on PATH is
 left out.
 """
 
@@ -8,7 +8,6 @@ import argparse
 import json
 import os
 import random
-import re
 import shutil
 import statistics
 import subprocess
@@ -43,9 +42,9 @@ class Track:
     parts: Path
     scratch: Path
 
-    def output(self, command: str) -> Path:
-        """Outputs that are not compared take each other's place."""
-        return self.scratch / (re.sub(r"\W", "_", command) if self.race.peers else "output")
+    def output(self) -> Path:
+        """One for all commands, so that each writes into the memory that the last one's output has just left."""
+        return self.scratch / "output"
 
     def merged(self) -> Path:
         return self.scratch / "merged.h5"
@@ -57,7 +56,7 @@ class Track:
         return {name: str(path) for name, path in paths.items()} | os.environ | AS_ROOT
 
     def seconds(self, command: str, wrapper: tuple[str, ...] = ()) -> float:
-        output, folder = self.output(command), self.parts
+        output, folder = self.output(), self.parts
         shutil.rmtree(output) if output.is_dir() else output.unlink(missing_ok=True)
         if self.race.storage == "copied":
             folder = shutil.copytree(self.parts, self.scratch / "parts", dirs_exist_ok=True)
@@ -118,17 +117,20 @@ def measure(name: str, track: Track, runs: int) -> float | None:
     first, *others = [command for command in race.ours if command != "MPI" or PROGRAMS["H5STITCH_MPI"].exists()]
     # This run also warms the cache.
     peak = track.peak_mib(first)
-    commands = [first, *others, *peers, *filter(None, [race.copy])]
-    rounds = [{command: track.seconds(command) for command in shuffled(commands, run)} for run in range(runs)]
-    median = {command: statistics.median(times[command] for times in rounds) for command in commands}
+    reference, sizes = track.scratch / "reference", {}
+    if peers and track.output().exists():
+        track.output().rename(reference)
+    times: dict[str, list[float]] = {command: [] for command in [first, *others, *peers, *filter(None, [race.copy])]}
+    for run in range(runs):
+        for command in shuffled(list(times), run):
+            times[command].append(track.seconds(command))
+            if run == 0 and reference.exists() and not command.startswith("cat"):
+                if not same_fields(reference, track.output()):
+                    sys.exit(f"{name}: the output of {command} differs from that of {first}")
+                sizes[command] = track.output().stat().st_size
+    median = {command: statistics.median(seconds) for command, seconds in times.items()}
     ours, best = median[first], min(peers, key=median.__getitem__, default="")
-    size = ""
-    if best and track.output(first).exists() and not best.startswith("cat"):
-        for command in [first, *others]:
-            if not same_fields(track.output(best), track.output(command)):
-                sys.exit(f"{name}: the output of {command} differs from that of {best}")
-        if track.output(best).is_file():
-            size = f"{track.output(first).stat().st_size / track.output(best).stat().st_size:.2f}"
+    size = f"{sizes[first] / sizes[best]:.2f}" if best in sizes and reference.is_file() else ""
     against = [best, f"{median[best]:.3g}", f"**{median[best] / ours:.2f}x**"] if best else ["", "", ""]
     copy = f"{ours / median[race.copy]:.2f}" if race.copy else ""
     through = [f"{median[interface] / ours:.2f}" if interface in others else "" for interface in INTERFACES]
@@ -140,7 +142,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="RACE", help=f"any of {', '.join(RACES)}; by default all")
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--cache", type=Path, default=ROOT / "target/bench", help="keeps the inputs, 25 GB in all")
+    parser.add_argument("--cache", type=Path, default=ROOT / "target/bench", help="keeps the inputs, 30 GB in all")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.names) - set(RACES):

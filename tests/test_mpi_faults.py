@@ -143,8 +143,9 @@ def held_at(folder, name, arguments, count=3, holder=0):
         (0, "fallocate", [2], "chunks"),
         (0, "fsync", [1], "copy"),
         (0, "renameat2", [1], "publish"),
-        (0, "fsync", [0], "close"),
-        (0, "fsync", [0, 1], "close"),
+        # Rank 0 may be stopped before its word that the last phase has ended is out.
+        (0, "fsync", [0], "close|chunks"),
+        (0, "fsync", [0, 1], "close|chunks"),
     ],
 )
 def test_a_stopped_rank_is_named_by_the_lowest_that_runs(folder, holder, call, stopped, phase):
@@ -155,7 +156,8 @@ def test_a_stopped_rank_is_named_by_the_lowest_that_runs(folder, holder, call, s
             os.kill(processes[rank], signal.SIGSTOP)
         done = finish()
     [message] = errors(done)
-    assert done.returncode == OUTPUT and f"rank {stopped[0]} ({HOST}) is stuck in the {phase} phase" in message
+    assert done.returncode == OUTPUT
+    assert any(f"rank {stopped[0]} ({HOST}) is stuck in the {one} phase" in message for one in phase.split("|"))
     assert json.JSONDecoder().raw_decode(done.stdout)[0]["exit_code"] == OUTPUT
     if phase == "publish":
         assert_same(read(folder / "out.h5", "x"), ARRAY)
