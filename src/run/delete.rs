@@ -92,6 +92,10 @@ pub fn delete_parts(plan: &Plan, output: &Path, verified: Stamp, scope: Scope, s
         receipt.write(plan.ranked_parts());
     }
     let deleted = [session.workers.for_files(&ranked, delete)?, session.workers.for_files(&companion, delete)?];
-    receipt.discard_if_spent();
+    if scope == Scope::Whole {
+        receipt.discard()
+    } else {
+        receipt.discard_if_spent()
+    }
     Ok(deleted.iter().flatten().filter(|&&deleted| deleted).count())
 }

@@ -13,7 +13,8 @@ use crate::names::RealFolders;
 use crate::provenance::fingerprint;
 use crate::text;
 
-/// A hidden file with the fingerprint and path of each part. Its name has that of the output, so it is void if that changes.
+/// A hidden file with the fingerprint and path of each part. Its name has the output's fingerprint, so it is void if the
+/// output changes.
 pub struct Receipt(PathBuf);
 
 impl Receipt {
@@ -40,7 +41,11 @@ impl Receipt {
     /// A command may have named only some of the parts that are left.
     pub fn discard_if_spent(&self) {
         if self.read().is_none_or(|parts| parts.values().all(|part| !text::to_path(part).exists())) {
-            let _ = std::fs::remove_file(&self.0);
+            self.discard();
         }
+    }
+
+    pub fn discard(&self) {
+        let _ = std::fs::remove_file(&self.0);
     }
 }

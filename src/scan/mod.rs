@@ -19,6 +19,7 @@ use crate::options::Options;
 use crate::progress::{self, Progress};
 use crate::workers::{Workers, lock};
 
+/// The first part is learnt, the second shows where values differ, and the third may have a twin.
 const TRIAL: usize = 3;
 const LARGEST_BATCH: usize = 64;
 /// A helper takes about as long to start as this many parts take to scan.

@@ -231,11 +231,14 @@ impl<'a> Mesh<'a> {
         for &(axis, in_dataset) in axes {
             let (lone, full): (Vec<usize>, Vec<usize>) =
                 (0..self.members.len()).partition(|&member| self.spans[axis][member].cells == 0);
+            if lone.is_empty() {
+                continue;
+            }
             let values = |member: usize| {
                 let length = *self.set.parts[self.members[member]].dataset(path)?.shape.get(in_dataset)?;
                 Some(self.offset(axis, member)..self.offset(axis, member).saturating_add_unsigned(length))
             };
-            let held = full.into_iter().filter(|_| !lone.is_empty()).filter_map(values).unique().collect_vec();
+            let held = full.into_iter().filter_map(values).unique().collect_vec();
             let is_held = |member: &&usize| held.iter().any(|nodes| nodes.contains(&self.offset(axis, **member)));
             idle.extend(lone.iter().filter(is_held).map(|&member| self.members[member]));
         }
