@@ -111,11 +111,11 @@ def test_a_rank_that_hangs_in_the_file_system_is_named_with_its_phase(folder, fa
 
 
 @contextmanager
-def held_at(folder, name, arguments, count=3, holder=0):
-    """Starts a job in which one rank takes a second over each such call, and yields once it is in the first."""
+def held_at(folder, name, arguments, count=3, holder=0, seconds=1):
+    """Starts a job in which one rank takes `seconds` over each such call, and yields once it is in the first."""
     log, commands = folder.parent / "log", dict.fromkeys(range(count), mpi_build())
     # With -D the rank keeps its process number.
-    strace, *rest = traced(folder, name, "delay_enter=1s")
+    strace, *rest = traced(folder, name, f"delay_enter={seconds}s")
     commands[holder] = [strace, "-D", *rest]
     notes = [folder.parent / f"{rank}.pid" for rank in commands]
     special = {rank: ["sh", "-c", 'echo $$ >"$0"; exec "$@"', str(notes[rank]), *commands[rank]] for rank in commands}
@@ -143,21 +143,21 @@ def held_at(folder, name, arguments, count=3, holder=0):
         (0, "fallocate", [2], "chunks"),
         (0, "fsync", [1], "copy"),
         (0, "renameat2", [1], "publish"),
-        # Rank 0 may be stopped before its word that the last phase has ended is out.
-        (0, "fsync", [0], "close|chunks"),
-        (0, "fsync", [0, 1], "close|chunks"),
+        (0, "fsync", [0], "close"),
+        (0, "fsync", [0, 1], "close"),
     ],
 )
 def test_a_stopped_rank_is_named_by_the_lowest_that_runs(folder, holder, call, stopped, phase):
     parts = contiguous(folder)
-    arguments = ["merge", *parts, "-o", folder / "out.h5", "--timeout", 2, "--json"]
-    with held_at(folder, call, arguments, 4, holder) as (_, processes, finish):
+    arguments = ["merge", *parts, "-o", folder / "out.h5", "--timeout", 4, "--json"]
+    with held_at(folder, call, arguments, 4, holder, seconds=2) as (_, processes, finish):
+        # The other ranks may still be in the phase before, and need a moment to reach the holder's.
+        time.sleep(0.7)
         for rank in stopped:
             os.kill(processes[rank], signal.SIGSTOP)
         done = finish()
     [message] = errors(done)
-    assert done.returncode == OUTPUT
-    assert any(f"rank {stopped[0]} ({HOST}) is stuck in the {one} phase" in message for one in phase.split("|"))
+    assert done.returncode == OUTPUT and f"rank {stopped[0]} ({HOST}) is stuck in the {phase} phase" in message
     assert json.JSONDecoder().raw_decode(done.stdout)[0]["exit_code"] == OUTPUT
     if phase == "publish":
         assert_same(read(folder / "out.h5", "x"), ARRAY)
