@@ -40,6 +40,8 @@ pub struct Options {
     pub layout: Option<PathBuf>,
     /// How parts are named, such as `base_{rank}_{step}.h5`.
     pub pattern: Option<String>,
+    /// Globs of files to leave alone, such as checkpoints.
+    pub skip: Vec<String>,
 
     /// Where merged files go when no single output is named, in place of beside their parts.
     pub output_dir: Option<PathBuf>,
@@ -58,6 +60,8 @@ pub struct Options {
     pub verify: bool,
     /// Delete the parts once the output is verified and synced.
     pub delete_inputs: bool,
+    /// The simulation has ended, so no set can still grow.
+    pub finished: bool,
     /// The number of parts that each set must have.
     pub expect_parts: Option<u64>,
     /// Fill what missing parts would hold with the fill value.

@@ -197,6 +197,8 @@ impl Provenance {
             proved_complete: self.proved_complete,
             missing: self.missing.clone(),
             differing: self.differing.keys().cloned().collect(),
+            warnings: Vec::new(),
+            notes: Vec::new(),
             verified: false,
             deleted: 0,
             seconds: 0.0,

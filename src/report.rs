@@ -36,6 +36,10 @@ pub struct Report {
     /// The attributes, as `/object@name`, that differ by rank. Each has the lowest rank's value, and the provenance
     /// has the others.
     pub differing: Vec<String>,
+    /// What may be wrong with the set although it was merged. `-q` keeps these.
+    pub warnings: Vec<String>,
+    /// What else the user should know, such as land that was filled, or why the parts were kept.
+    pub notes: Vec<String>,
     /// Whether this call compared the merged file with the parts.
     pub verified: bool,
     /// The number of files that this call deleted.
@@ -57,6 +61,8 @@ pub enum Status {
     Planned,
     /// [`verify`](crate::verify) found no difference.
     Verified,
+    /// The set was left alone, for the reason in its [notes](Report::notes).
+    Skipped,
 }
 
 /// What a set lacks.

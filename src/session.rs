@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::model::{Array, Part};
 use crate::names::Pattern;
 use crate::options::Options;
-use crate::plan::{Context, Plan};
+use crate::plan::{Context, Plan, Siblings};
 use crate::progress::Progress;
 use crate::scan::{self, Scanners};
 use crate::team::{Phase, Team};
@@ -44,7 +44,7 @@ impl<'a> Session<'a> {
     }
 
     /// Scans the parts and plans their merge. The plan may be of an incomplete set; see [`Plan::shortfall`].
-    pub fn plan(&self, paths: &[PathBuf], output_name: &str, team: Team) -> Result<Plan> {
+    pub fn plan(&self, paths: &[PathBuf], output_name: &str, siblings: &Siblings, team: Team) -> Result<Plan> {
         let mut parts = team.collect(Phase::Scan, || {
             if paths.len() > MOST_PARTS {
                 return Err(Error::usage(format_args!(
@@ -69,13 +69,14 @@ impl<'a> Session<'a> {
             if parts.is_empty() {
                 return Err(none_found());
             }
-            self.plan_with(parts, companion, output_name, self.options, budget)
+            self.plan_with(parts, companion, output_name, siblings, self.options, budget)
         })
     }
 
     /// Plans a few parts, only to see whether they go together.
     pub fn plan_sample(&self, parts: Vec<Part>) -> Result<Plan> {
-        self.plan_with(parts, None, "", &Options { expect_parts: None, ..self.options.clone() }, self.workers.budget())
+        let options = Options { expect_parts: None, ..self.options.clone() };
+        self.plan_with(parts, None, "", &Siblings::default(), &options, self.workers.budget())
     }
 
     fn plan_with(
@@ -83,13 +84,18 @@ impl<'a> Session<'a> {
         parts: Vec<Part>,
         companion: Option<Part>,
         output_name: &str,
+        siblings: &Siblings,
         options: &Options,
         budget: Budget,
     ) -> Result<Plan> {
         let (convention, selector, pattern) =
             (self.conventions.detect(&parts)?, &self.selector, self.pattern.as_deref());
         let read = &|part: &Part, path: &str| self.read_whole(part, path);
-        Plan::new(parts, companion, Context { convention, options, selector, pattern, output_name, read, budget })
+        Plan::new(
+            parts,
+            companion,
+            Context { convention, options, selector, pattern, output_name, read, budget, siblings },
+        )
     }
 
     pub fn read_whole(&self, part: &Part, path: &str) -> Result<Array> {
@@ -129,7 +135,11 @@ mod tests {
     #[test]
     fn too_many_parts_are_refused_before_any_is_opened() {
         let (options, paths) = (Options::default(), vec![PathBuf::new(); MOST_PARTS + 1]);
-        let refusal = Session::new(&options, &()).unwrap().plan(&paths, "out.h5", Team::default()).err().unwrap();
+        let refusal = Session::new(&options, &())
+            .unwrap()
+            .plan(&paths, "out.h5", &Siblings::default(), Team::default())
+            .err()
+            .unwrap();
         assert!(refusal.message().contains("4194305 parts, beyond the limit"), "{refusal}");
     }
 }

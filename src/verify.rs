@@ -27,6 +27,11 @@ pub enum Scope {
     Remains { was_verified: bool },
 }
 
+/// Scans the file that is to be compared. `name` is what to call it in messages.
+pub fn scan_merged(file: &std::path::Path, name: &std::path::Path) -> Result<Part> {
+    crate::scan::one(file).map_err(|error| Error::new(ErrorKind::Mismatch, error.message()).about(name))
+}
+
 pub struct Verifier<'a> {
     pub plan: &'a Arc<Plan>,
     pub merged: &'a Part,

@@ -4,6 +4,7 @@ mod clocks;
 mod confirm;
 mod finished;
 mod inputs;
+mod siblings;
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
@@ -15,9 +16,8 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, ErrorKind, Result};
 use crate::h5::{Signature, signature};
 use crate::model::{HashMap, HashSet};
-use crate::names::{self, Name, Numbering, RealFolders};
-use crate::options::Options;
-use crate::plan::Plan;
+use crate::names::{self, Numbering, RealFolders};
+use crate::plan::Siblings;
 use crate::provenance::Provenance;
 use crate::session::Session;
 use crate::text;
@@ -30,33 +30,34 @@ pub struct FoundSet {
     /// Empty if only the merged file is left.
     #[serde(with = "crate::text::paths")]
     pub parts: Vec<PathBuf>,
-    /// The most parts that any dump of the same series has.
-    pub sibling_parts: usize,
+    pub siblings: Siblings,
+    /// Whether a later dump of the same series exists, as parts or as a merged file.
+    pub has_successor: bool,
     /// Why it cannot be merged, where discovery already shows that.
     pub fault: Option<Error>,
 }
 
+/// What the inputs of a whole run hold.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct FoundRun {
+    pub sets: Vec<FoundSet>,
+    /// Every file among the inputs, in a set or not, and in any shard. Only the leader of a team has this list.
+    #[serde(skip)]
+    pub files: Vec<PathBuf>,
+    /// The HDF5 and netCDF files that are neither in a set nor merged from one.
+    #[serde(with = "crate::text::paths")]
+    pub passed_over: Vec<PathBuf>,
+}
+
 impl FoundSet {
     fn new(output: PathBuf, parts: Vec<PathBuf>) -> Self {
-        Self { output, parts, sibling_parts: 0, fault: None }
+        Self { output, parts, siblings: Siblings::default(), has_successor: false, fault: None }
     }
 
     /// Stands for an input that yields nothing, so that it fails the run but does not stop it.
     fn failed(error: Error) -> Self {
         let input = error.file().map(Path::to_owned).unwrap_or_default();
         Self { fault: Some(error), ..Self::new(input, Vec::new()) }
-    }
-
-    /// Refuses a set that cannot prove itself complete, and is smaller than other dumps of its series.
-    pub fn check_against_siblings(&self, plan: &Plan, options: &Options) -> Result<()> {
-        let (found, siblings, name) = (plan.ranks.len(), self.sibling_parts, self.output.display());
-        if plan.proved || found >= siblings || options.allow_missing {
-            return Ok(());
-        }
-        let message = format!(
-            "{name} may be incomplete: it has {found} parts where other dumps have {siblings}, and they state no count"
-        );
-        Err(Error::incomplete(message).hint(format_args!("if {found} is right, merge it with --expect-parts {found}")))
     }
 }
 
@@ -109,9 +110,9 @@ pub fn named_set(inputs: &[PathBuf], session: &Session) -> Result<FoundSet> {
 }
 
 /// As [`find_sets`], but there must be one, and only this shard's are returned.
-pub fn all_sets(inputs: &[PathBuf], session: &Session) -> Result<Vec<FoundSet>> {
-    let (options, mut sets) = (session.options, find_sets(inputs, session)?);
-    if sets.is_empty() {
+pub fn all_sets(inputs: &[PathBuf], session: &Session) -> Result<FoundRun> {
+    let (options, mut run) = (session.options, find_sets(inputs, session)?);
+    if run.sets.is_empty() {
         let advice =
             "-o FILE takes the inputs as one set and says what stands against it; --pattern says how parts are named";
         return Err(no_set(inputs).hint(advice));
@@ -119,17 +120,17 @@ pub fn all_sets(inputs: &[PathBuf], session: &Session) -> Result<Vec<FoundSet>> 
     // By a hash, not by position: the listing changes while other shards merge and delete.
     if let Some(shard) = options.shard {
         let real = &mut RealFolders::default();
-        sets.retain(|set| {
+        run.sets.retain(|set| {
             let below = options.output_dir.as_ref().and_then(|folder| set.output.strip_prefix(folder).ok());
             let place = below.map_or_else(|| real.path(&set.output), Path::to_owned);
             xxhash_rust::xxh3::xxh3_64(place.as_os_str().as_encoded_bytes()) % shard.count == shard.index
         });
     }
-    Ok(sets)
+    Ok(run)
 }
 
 /// Every set among the inputs, and every merged file whose parts are gone, in the order of their names.
-pub fn find_sets(inputs: &[PathBuf], session: &Session) -> Result<Vec<FoundSet>> {
+pub fn find_sets(inputs: &[PathBuf], session: &Session) -> Result<FoundRun> {
     let listing = Listing::new(inputs, &session.workers)?;
     let mirror = session.options.output_dir.as_ref().map(|folder| (folder, listing.root()));
     let target = |beside_parts: &Path| {
@@ -140,24 +141,19 @@ pub fn find_sets(inputs: &[PathBuf], session: &Session) -> Result<Vec<FoundSet>>
     let tidy = |path: &PathBuf| path.components().filter(|step| *step != Component::CurDir).collect::<PathBuf>();
     let real = &mut RealFolders::default();
     let files = listing.named.iter().chain(&listing.found).map(tidy).unique_by(|path| real.path(path)).collect_vec();
-    let (mut sets, others) = confirm::group(files, session, &target)?;
+    let (mut sets, others) = confirm::group(files.clone(), session, &target)?;
     sets.iter_mut().for_each(|set| set.output = target(&set.output));
     mark_collisions(&mut sets, real);
 
     let in_no_set: HashSet<&PathBuf> = others.iter().filter(|_| !listing.absent.is_empty()).collect();
     let absent = listing.absent.iter().filter(|name| in_no_set.contains(&tidy(name))).collect_vec();
     let finished = finished::find(&listing, others, &sets, session)?;
-    let series = |output: &Path| Name::new(output).skeleton();
-    let most = (sets.iter().map(|set| (series(&set.output), set.parts.len())))
-        .chain(finished.outputs.iter().map(|(output, record)| (series(output), record.count())))
-        .into_grouping_map()
-        .max();
-    sets.iter_mut().for_each(|set| set.sibling_parts = most[&series(&set.output)]);
+    siblings::compare(&mut sets, &finished.outputs, session)?;
     sets.extend(finished.outputs.iter().map(|(output, _)| FoundSet::new(tidy(output), Vec::new())));
     let vain = absent.into_iter().chain(finished.vain_globs.iter().map(|glob| &glob.text));
     sets.extend(vain.map(|input| nothing_matches(input)).chain(listing.faults.iter().cloned()).map(FoundSet::failed));
     sets.sort_by_cached_key(|set| names::natural_order(&set.output));
-    Ok(sets)
+    Ok(FoundRun { sets, files, passed_over: Vec::new() })
 }
 
 fn nothing_matches(input: &Path) -> Error {

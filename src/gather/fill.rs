@@ -297,12 +297,6 @@ impl Gather {
         let path = self.plan.path(placed);
         let what = if cell.is_empty() { path.to_owned() } else { format!("{path}{cell:?}") };
         let error = self.plan.parts[second.0].conflict(what, mine, &self.plan.parts[first.0], theirs);
-        match placed.origin {
-            Origin::Pieces { arrangement: crate::plan::Arrangement::Replicated, .. } => {
-                error.hint(format_args!("the parts may be from different steps; if it is meant to differ, --per-rank {path} keeps every copy and --concat {path} joins them"))
-            }
-            Origin::Pieces { .. } => error.hint("both parts own this cell; if it is a ghost in one of them, --ghost drops those layers"),
-            _ => error,
-        }
+        self.plan.advice_on_conflict(placed).iter().fold(error, Error::hint)
     }
 }

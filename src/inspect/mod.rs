@@ -143,7 +143,7 @@ pub fn inspect(
     progress: &dyn Progress,
 ) -> Result<Vec<Inspection>> {
     let (inputs, session) = (crate::paths(inputs), Session::new(options, progress)?);
-    let mut sets = discover::find_sets(&inputs, &session)?;
+    let mut sets = discover::find_sets(&inputs, &session)?.sets;
     if sets.is_empty() {
         sets.push(discover::named_set(&inputs, &session)?);
     }
@@ -170,7 +170,7 @@ impl Inspection {
             // It may be a merged file whose record is damaged, or of a later format.
             Provenance::read(only)?;
         }
-        let (mut plan, unreadable) = plan_readable(&parts, &names::file_name(&set.output), session)?;
+        let (mut plan, unreadable) = plan_readable(&parts, set, session)?;
         let storable = plan.choose_storage(session.options);
         self.describe(&plan, storable.is_ok());
         let plan = Arc::new(plan);
@@ -179,7 +179,6 @@ impl Inspection {
         }
         let shortfall = plan.refusal(session.options);
         unreadable.or(shortfall).or(set.fault.clone()).map_or(storable, Err)?;
-        set.check_against_siblings(&plan, session.options)?;
         self.ghosts.as_ref().map_or(Ok(()), |ghosts| ghosts.verdict(&self.output))
     }
 
@@ -218,13 +217,14 @@ impl Inspection {
 }
 
 /// If some parts cannot be read, the plan is of the others, so that the hole can be drawn. It comes with the error.
-fn plan_readable(parts: &[PathBuf], name: &str, session: &Session) -> Result<(Plan, Option<Error>)> {
-    match session.plan(parts, name, Team::default()) {
+fn plan_readable(parts: &[PathBuf], set: &FoundSet, session: &Session) -> Result<(Plan, Option<Error>)> {
+    let name = &names::file_name(&set.output);
+    match session.plan(parts, name, &set.siblings, Team::default()) {
         Err(error) if error.kind() == ErrorKind::Incomplete => {
             let keep =
                 |part: &PathBuf| progress::check(session.progress).map(|()| scan::one(part).ok().map(|part| part.path));
             let readable = session.workers.for_files(parts, keep)?.into_iter().flatten().collect_vec();
-            let plan = session.plan(&readable, name, Team::default()).map_err(|_| error.clone())?;
+            let plan = session.plan(&readable, name, &set.siblings, Team::default()).map_err(|_| error.clone())?;
             Ok((plan, Some(error)))
         }
         plan => Ok((plan?, None)),

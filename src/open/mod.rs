@@ -72,7 +72,8 @@ pub fn open(
         }
         _ => error,
     };
-    let plan = session.plan(&parts, &names::file_name(&found.output), Team::default()).map_err(explain)?;
+    let plan =
+        session.plan(&parts, &names::file_name(&found.output), &found.siblings, Team::default()).map_err(explain)?;
     if let Some(error) = plan.refusal(options) {
         return Err(error.hint("--allow-missing reads the hole as the fill value"));
     }

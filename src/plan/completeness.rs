@@ -139,6 +139,19 @@ pub fn judge(
     };
     plan.proved = roster.count.is_some() || recipe.masked || grid_proves || all_rows_are_counted(plan, recipe);
     (plan.missing, plan.shortfall) = (missing, shortfall);
+    let (siblings, name) = (context.siblings.most_parts as u64, context.output_name);
+    if !plan.proved && found < siblings && !context.options.allow_missing && plan.shortfall.is_none() {
+        let message = format!(
+            "{name} may be incomplete: it has {found} parts where other dumps have {siblings}, and they state no count"
+        );
+        let advice = format_args!("if {found} is right, merge it with --expect-parts {found}");
+        plan.shortfall = Some(Error::incomplete(message).hint(advice));
+    }
+    if !plan.proved {
+        let message =
+            format_args!("{name} cannot be proved complete: its parts state neither a count nor a global size");
+        plan.deletion_refusal = Some(Error::incomplete(message).hint("--delete-inputs then needs --expect-parts N"));
+    }
     Ok(())
 }
 

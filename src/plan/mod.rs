@@ -37,6 +37,14 @@ pub struct Context<'a> {
     pub output_name: &'a str,
     pub read: ReadDataset<'a>,
     pub budget: Budget,
+    pub siblings: &'a Siblings,
+}
+
+/// What the other sets of a run say about this one.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Siblings {
+    /// The most parts that any dump of the same series has.
+    pub most_parts: usize,
 }
 
 pub struct Plan {
@@ -60,6 +68,14 @@ pub struct Plan {
     pub missing: Missing,
     /// Why the set is not whole. Planning goes on regardless, for `inspect` and `--allow-missing`.
     pub shortfall: Option<Error>,
+    /// Why the parts must not be deleted even if the set looks whole.
+    pub deletion_refusal: Option<Error>,
+    /// What may be wrong with the set although it can be merged.
+    pub warnings: Vec<String>,
+    /// How the merged file differs from the parts on purpose: land, outer ghost cells and dropped objects.
+    pub notes: Vec<String>,
+    /// The objects that a layout's rule leaves out.
+    pub dropped: Vec<String>,
     pub budget: Budget,
 }
 
@@ -99,6 +115,10 @@ impl Plan {
             levels_matter: false,
             missing: Missing::default(),
             shortfall: None,
+            deletion_refusal: None,
+            warnings: Vec::new(),
+            notes: Vec::new(),
+            dropped: Vec::new(),
             budget: context.budget,
         };
         attributes::merge(&mut plan, &recipe, context.selector)?;
@@ -109,6 +129,20 @@ impl Plan {
     /// Why the set is not whole, unless that is allowed.
     pub fn refusal(&self, options: &Options) -> Option<Error> {
         self.shortfall.clone().filter(|_| !options.allow_missing)
+    }
+
+    /// What to try if two parts hold different values for one cell of a dataset.
+    pub fn advice_on_conflict(&self, placed: &Placed) -> Option<String> {
+        let path = self.path(placed);
+        match placed.origin {
+            Origin::Pieces { arrangement: Arrangement::Replicated, .. } => Some(format!(
+                "the parts may be from different steps; if it is meant to differ, --per-rank {path} keeps every copy and --concat {path} joins them"
+            )),
+            Origin::Pieces { .. } => {
+                Some("both parts own this cell; if it is a ghost in one of them, --ghost drops those layers".into())
+            }
+            _ => None,
+        }
     }
 
     /// Whether the companion file stores cells where the parts' belong, and so is more than a view of them.

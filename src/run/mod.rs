@@ -15,7 +15,7 @@ use set::SetRun;
 pub use staging::remove_owned;
 pub use staging::{Staged, abandon, remove_dead};
 
-use crate::discover::{self, FoundSet};
+use crate::discover::{self, FoundRun, FoundSet};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::progress::Progress;
@@ -55,9 +55,10 @@ pub fn merge(
 
 pub fn merge_all(inputs: &[PathBuf], options: &Options, progress: &dyn Progress, team: Team) -> Result<Vec<Outcome>> {
     let session = team.agree(Phase::Discover, || Session::new(options, progress))?;
-    let sets = team.lead(Phase::Discover, || {
-        discover::all_sets(inputs, &session).inspect(|sets| remove_dead_files(sets, options))
+    let FoundRun { sets, passed_over, .. } = team.lead(Phase::Discover, || {
+        discover::all_sets(inputs, &session).inspect(|run| remove_dead_files(&run.sets, options))
     })?;
+    progress.passed_over(&passed_over);
     if !options.dry_run {
         team.require_shared(sets.iter().map(|set| set.output.as_path()))?;
     }
@@ -131,7 +132,7 @@ pub fn verify(
     let session = team.agree(Phase::Discover, || Session::new(&options, progress))?;
     let set = team.lead(Phase::Discover, || discover::one_set(inputs, merged, &session))?;
     let name = record.map_or_else(|| names::file_name(merged), |record| record.output);
-    let plan = Arc::new(session.plan(&set.parts, &name, team)?);
+    let plan = Arc::new(session.plan(&set.parts, &name, &set.siblings, team)?);
     plan.refusal(&options).map_or(Ok(()), Err)?;
     progress.planned(plan.bytes() / team.size() as u64);
     SetRun { set: &set, session: &session, team }.verify(&plan, merged, Scope::Whole)?;

@@ -19,8 +19,8 @@ use crate::provenance::{self, Provenance};
 use crate::report::{Report, Status};
 use crate::session::Session;
 use crate::team::{Phase, Team};
-use crate::verify::{Scope, Verifier};
-use crate::{names, progress, scan, sys, text};
+use crate::verify::{self, Scope, Verifier};
+use crate::{names, progress, sys, text};
 
 pub struct SetRun<'a> {
     pub set: &'a FoundSet,
@@ -65,7 +65,7 @@ impl SetRun<'_> {
         if parts.is_empty() || untouched && (options.dry_run || !options.verify && !options.delete_inputs) {
             return Ok(report);
         }
-        let plan = Arc::new(self.session.plan(parts, &self.name(), self.team)?);
+        let plan = Arc::new(self.session.plan(parts, &self.name(), &self.set.siblings, self.team)?);
         if scope == Scope::Whole {
             self.session.require_whole(&plan)?;
         }
@@ -97,7 +97,7 @@ impl SetRun<'_> {
     fn write(&self, existing: &Existing, is_published: &mut bool) -> Result<Report> {
         let (session, team, output) = (self.session, self.team, &self.set.output);
         let options = session.options;
-        let mut plan = session.plan(&self.set.parts, &self.name(), team)?;
+        let mut plan = session.plan(&self.set.parts, &self.name(), &self.set.siblings, team)?;
         let record = team.agree(Phase::Plan, || {
             self.check_complete(&plan).map_err(|error| match existing {
                 Existing::Other { reason, whole_parts: Some(_) } => {
@@ -152,13 +152,14 @@ impl SetRun<'_> {
             None if options.no_sync => Ok(0),
             None => staging::sync(names::folder_of(output), output).map(|()| 0),
         })?;
-        Ok(Report { raw_chunks, verified: record.verified, deleted, ..record.report(output, Status::Merged) })
+        let (warnings, notes) = (plan.warnings.clone(), plan.notes.clone());
+        let report = record.report(output, Status::Merged);
+        Ok(Report { raw_chunks, verified: record.verified, deleted, warnings, notes, ..report })
     }
 
     fn check_complete(&self, plan: &Plan) -> Result<()> {
         let options = self.session.options;
         self.session.require_whole(plan)?;
-        self.set.check_against_siblings(plan, options)?;
         if options.delete_inputs { delete::check_allowed(plan, plan.proved, &self.set.output) } else { Ok(()) }
     }
 
@@ -223,7 +224,7 @@ impl SetRun<'_> {
         let (workers, progress, name) = (&self.session.workers, self.session.progress, self.set.output.as_path());
         self.team.agree(Phase::Verify, || {
             let differs = |message: &str| Error::new(ErrorKind::Mismatch, message).about(name);
-            let merged = scan::one(file).map_err(|error| differs(error.message()))?;
+            let merged = verify::scan_merged(file, name)?;
             Verifier { plan, merged: &merged, name, scope, workers, progress }.run(self.team)?;
             let record =
                 merged.attribute("/", provenance::ATTRIBUTE).and_then(|value| Provenance::of(value, name).ok());

@@ -114,6 +114,9 @@ pub struct Merge {
     /// Delete the parts once the output is verified and synced
     #[arg(long, help_heading = "Safety")]
     delete_inputs: bool,
+    /// The simulation has ended, so even the newest set cannot still grow
+    #[arg(long, help_heading = "Safety")]
+    finished: bool,
     /// Do not wait for the output to reach storage
     #[arg(long, help_heading = "Safety")]
     no_sync: bool,
@@ -252,7 +255,8 @@ impl Reading {
 impl Merge {
     pub fn options(&self, scan_helper: Vec<OsString>) -> Options {
         let mut options = self.reading.options(scan_helper);
-        assign!(options = self; output_dir, shard, force, verify, delete_inputs, no_sync, dry_run, through_libhdf5);
+        assign!(options = self; output_dir, shard, force, verify, delete_inputs, finished, no_sync, dry_run);
+        assign!(options = self; through_libhdf5);
         assign!(options = self.storing; compress, chunks);
         options
     }

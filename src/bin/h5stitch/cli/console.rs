@@ -213,8 +213,11 @@ impl Progress for Console {
         match &outcome.result {
             Ok(report) => {
                 lines::of_holes(report).into_iter().for_each(|warning| self.say(warning));
+                let name = printable(&report.output.to_string_lossy());
+                report.warnings.iter().for_each(|text| self.say(format_args!("warning: {name}: {}", printable(text))));
                 if !self.reporting.quiet {
                     self.say(lines::of_set(report, self.reporting.verbose));
+                    report.notes.iter().for_each(|text| self.say(format_args!("  {}", printable(text))));
                 }
             }
             Err(error) if error.kind() == ErrorKind::Cancelled => {}
