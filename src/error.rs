@@ -53,12 +53,14 @@ pub struct Error {
     hints: Vec<String>,
     #[serde(with = "crate::text::optional_path")]
     file: Option<PathBuf>,
+    /// Whether a system call failed on that file, so that nothing is known about its contents.
+    is_io_failure: bool,
 }
 
 impl Error {
     /// An error with a one-line message.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: printable(&message.to_string()), hints: Vec::new(), file: None }
+        Self { kind, message: printable(&message.to_string()), hints: Vec::new(), file: None, is_io_failure: false }
     }
 
     pub(crate) fn usage(message: impl fmt::Display) -> Self {
@@ -91,6 +93,15 @@ impl Error {
     pub(crate) fn about(mut self, file: &Path) -> Self {
         self.file = Some(file.to_owned());
         self
+    }
+
+    /// Records whether the cause is a failed system call.
+    pub(crate) fn with_io_failure(self, is_io_failure: bool) -> Self {
+        Self { is_io_failure, ..self }
+    }
+
+    pub(crate) fn is_io_failure(&self) -> bool {
+        self.is_io_failure
     }
 
     /// The class of the error.

@@ -12,7 +12,11 @@ use rustix::process::{Pid, Resource, getrlimit, test_kill_process};
 
 /// Opens a regular file. A pipe or a device is an error, not a wait.
 pub fn open_to_read(path: &Path) -> io::Result<(File, Metadata)> {
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let file = match File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path) {
+        // A file server holds a lease on it. The kernel has asked for that back, and limits the wait.
+        Err(cause) if cause.kind() == io::ErrorKind::WouldBlock && path.is_file() => File::open(path)?,
+        opened => opened?,
+    };
     let metadata = file.metadata()?;
     if metadata.is_file() { Ok((file, metadata)) } else { Err(io::Error::other("it is not a regular file")) }
 }

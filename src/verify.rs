@@ -10,7 +10,7 @@ use crate::copy::{Jobs, Tiling};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gather::{Canvas, Gather, Route, Scratch, Source, Unit};
 use crate::h5::{has_filter, only_library_has};
-use crate::model::{Attribute, IndexMap, Kind, Object, Part, Region, Value};
+use crate::model::{Attribute, Dataset, IndexMap, Kind, Object, Part, Region, UNLIMITED, Value};
 use crate::plan::{Arrangement, Origin, Placed, Plan, describe};
 use crate::progress::{self, Progress};
 use crate::provenance::{self, Provenance};
@@ -29,7 +29,10 @@ pub enum Scope {
 
 /// Scans the file that is to be compared. `name` is what to call it in messages.
 pub fn scan_merged(file: &std::path::Path, name: &std::path::Path) -> Result<Part> {
-    crate::scan::one(file).map_err(|error| Error::new(ErrorKind::Mismatch, error.message()).about(name))
+    crate::scan::one(file).map_err(|error| {
+        let kind = if error.is_io_failure() { ErrorKind::Output } else { ErrorKind::Mismatch };
+        Error::new(kind, error.message()).about(name)
+    })
 }
 
 pub struct Verifier<'a> {
@@ -54,7 +57,7 @@ impl Verifier<'_> {
         let mut jobs = Jobs::default();
         for placed in plan.placed.iter().filter(|placed| self.is_compared(placed)) {
             let (expected, path) = (plan.dataset(placed), plan.path(placed));
-            let fits = |actual: &&crate::model::Dataset| {
+            let fits = |actual: &&Dataset| {
                 actual.datatype == expected.datatype
                     && actual.shape.len() == expected.shape.len()
                     && actual.whole().contains(&expected.whole())
@@ -124,7 +127,29 @@ impl Verifier<'_> {
                 }
             }
         }
+        self.plan.placed.iter().try_for_each(|placed| self.compare_properties(placed))?;
         if expected.user_block == actual.user_block { Ok(()) } else { Err(self.differs("the user block is another")) }
+    }
+
+    /// Compares what a reader sees of a dataset besides its cells: its exact type, fill value and maximum shape.
+    fn compare_properties(&self, placed: &Placed) -> Result<()> {
+        let (path, expected) = (self.plan.path(placed), self.plan.dataset(placed));
+        let actual = self.merged.dataset(path).filter(|actual| actual.datatype == expected.datatype);
+        let actual = actual.ok_or_else(|| self.differs(format_args!("{path} is of another type")))?;
+        let (held, wanted) = (actual.fill(), expected.fill());
+        // Files of the first release have the value of their land as the fill value. A file that we are writing now
+        // does not have its name yet.
+        let has_fill_of_land = self.merged.path == self.name && held.data == placed.hole_fill.data;
+        if held.data != wanted.data && !has_fill_of_land {
+            return Err(self.differs(format_args!("the fill value of {path} is {held}, but the parts have {wanted}")));
+        }
+        if actual.max_shape != expected.max_shape {
+            let [held, wanted] = [actual, expected].map(describe_max_shape);
+            return Err(
+                self.differs(format_args!("the maximum shape of {path} is {held}, but the parts make it {wanted}"))
+            );
+        }
+        Ok(())
     }
 
     /// Looks for the objects of a few parts, and for the attributes that the other parts have no bearing on.
@@ -256,7 +281,17 @@ impl Verifier<'_> {
             .about(self.name)
     }
 
+    /// The error for a merged file that cannot be read. A failed system call says nothing about its contents.
     fn damaged(&self, error: &Error) -> Error {
+        if error.is_io_failure() {
+            return Error::new(ErrorKind::Output, error.message()).about(self.name);
+        }
         self.differs(error.message())
     }
+}
+
+fn describe_max_shape(dataset: &Dataset) -> String {
+    let limits = dataset.max_shape.as_deref().unwrap_or(&dataset.shape).iter();
+    let limits = limits.map(|&limit| if limit == UNLIMITED { "unlimited".into() } else { limit.to_string() });
+    format!("({})", limits.collect::<Vec<_>>().join(", "))
 }

@@ -193,3 +193,69 @@ def test_verifying_decodes_a_copied_chunk_that_only_libhdf5_can(tmp_path):
         part.seek(offset + 4)
         part.write(b"\xff" * 12)
     assert "dump.h5.1" in refused(parts, tmp_path / "out.h5", INCOMPLETE, "--delete-inputs")
+
+
+def overwrite_chunk(path, damage):
+    with h5py.File(path) as part:
+        chunk = part["x"].id.get_chunk_info(1)
+    contents = bytearray(path.read_bytes())
+    span = slice(chunk.byte_offset, chunk.byte_offset + chunk.size)
+    contents[span] = damage(contents[span])
+    path.write_bytes(contents)
+
+
+@pytest.mark.parametrize("storage", [*CODECS.values(), {"compression": "gzip"}, {"compression": "szip"}])
+def test_a_zeroed_chunk_is_refused_although_it_lines_up(tmp_path, storage):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, ALIGNED, chunks=(8, 10), **storage)
+    overwrite_chunk(parts[3], lambda chunk: bytes(len(chunk)))
+    assert "dump.h5.3: /x: the chunk at [0, 10] is corrupt" in refused(parts, tmp_path / "out.h5", INCOMPLETE)
+
+
+def test_a_zeroed_chunk_is_refused_although_libhdf5_decodes_it(tmp_path):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, UNEVEN, chunks=(8, 10), scaleoffset=0)
+    overwrite_chunk(parts[4], lambda chunk: bytes(len(chunk)))
+    assert "dump.h5.4" in refused(parts, tmp_path / "out.h5", INCOMPLETE)
+
+
+@pytest.mark.parametrize("lost", [slice(0, 512), slice(700, 1212), slice(-9, None)])
+def test_a_partly_zeroed_deflate_stream_is_refused(tmp_path, lost):
+    def damage(chunk):
+        chunk[lost] = bytes(len(chunk[lost]))
+        return chunk
+
+    noise = np.random.default_rng(0).random(4000)
+    parts = write_blocks(tmp_path, {"x": noise}, [2], chunks=(1000,), compression="gzip")
+    overwrite_chunk(parts[1], damage)
+    assert "dump.h5.1" in refused(parts, tmp_path / "out.h5", INCOMPLETE)
+
+
+@pytest.mark.parametrize("storage", [*CODECS.values(), {"compression": 0}, {"fletcher32": True}, {"scaleoffset": 32}])
+def test_chunks_of_real_zeros_are_copied_as_they_are(tmp_path, storage):
+    parts = write_blocks(tmp_path, {"x": np.zeros(1 << 19, "i4")}, [2], chunks=(1 << 18,), **storage)
+    assert merge(parts, tmp_path / "out.h5")["raw_chunks"] == 2
+
+
+@pytest.mark.parametrize("pipeline", ["fletcher32 shuffle", "fletcher32 lzf", "shuffle fletcher32 lzf"])
+def test_a_checksum_is_checked_anywhere_in_the_pipeline(tmp_path, pipeline):
+    def write(file, rank):
+        properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        properties.set_chunk((500,))
+        for name in pipeline.split():
+            properties.set_filter(getattr(h5py.h5z, f"FILTER_{name.upper()}"), h5py.h5z.FLAG_OPTIONAL)
+        cells = np.tile(np.frombuffer(b"checksum" + bytes(range(1, 33)), "u2"), 50)
+        placed(file.create_dataset("x", data=cells, dcpl=properties), 1000 * rank)
+
+    parts = write_parts(tmp_path, 2, write)
+    assert merge(parts, tmp_path / "sound.h5")["raw_chunks"] == 4
+    overwrite_chunk(parts[1], lambda chunk: chunk.replace(b"c", b"C", 1))
+    assert "checksum is wrong" in refused(parts, tmp_path / "out.h5", INCOMPLETE)
+
+
+def test_scale_offset_chunks_keep_their_own_fill_value(tmp_path):
+    def write(file, rank):
+        dataset = file.create_dataset("x", (16,), "i4", chunks=(8,), scaleoffset=0, fillvalue=-2 if rank else -1)
+        placed(dataset, 16 * rank)[:5] = range(5)
+
+    parts = write_parts(tmp_path, 3, write)
+    merge(parts, tmp_path / "out.h5")
+    assert_same(read(tmp_path / "out.h5", "x"), np.concatenate([read(part, "x") for part in parts]))

@@ -1,4 +1,4 @@
-"""Sets of many parts that look alike, most of which libhdf5 never opens unless the merge is verified."""
+"""Sets of many parts that look alike, most of whose datasets the scan does not open in libhdf5."""
 
 from functools import partial
 
@@ -26,7 +26,7 @@ def test_uneven_blocks(tmp_path, libver, storage):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_each_rank_keeps_its_own_values(tmp_path, seed):
-    """Values that start to differ late, equal their neighbours, or differ in more bytes than one rescan can tell."""
+    """Values that start to differ late, or equal their neighbours."""
     draw, ranks, values = np.random.default_rng(seed), 24, {}
     for index in range(10):
         dtype = np.dtype(draw.choice(["u1", ">i2", "<i8", ">f4", "f8", "S5"]))
@@ -100,3 +100,17 @@ def test_a_set_does_not_inherit_the_fill_value_of_another(tmp_path, libver, rank
     run("merge", tmp_path, "--threads", 1, "--no-sync")
     with h5py.File(tmp_path / "b/dump.h5") as merged:
         assert merged["x"].fillvalue == 8
+
+
+def test_the_order_of_the_arguments_does_not_matter(tmp_path):
+    def write(file, rank):
+        group = file.create_group("g", track_order=rank == 0)
+        placed(group.create_dataset("x", data=[1.0], fillvalue=8 if rank else 7, track_order=rank == 0), rank)
+
+    parts = write_parts(tmp_path, 64, write)
+    for name, order in [("forward.h5", parts), ("reverse.h5", parts[::-1])]:
+        merge_then_verify(order, tmp_path / name, "--threads", 1)
+        with h5py.File(tmp_path / name) as merged:
+            assert merged["g/x"].fillvalue == 7
+            assert merged["g"].id.get_create_plist().get_link_creation_order()
+            assert merged["g/x"].id.get_create_plist().get_attr_creation_order()

@@ -3,11 +3,14 @@
 import fcntl
 import itertools
 import os
+import resource
+import signal
 import struct
 
 import h5py
 import numpy as np
 import pytest
+from faults import traced
 from support import INCOMPLETE, MISMATCH, assert_same, merge, placed, read, refused, run, write_blocks, write_parts
 
 WHOLE = np.arange(4 * 6 * 10, dtype="<f4").reshape(24, 10)
@@ -234,3 +237,39 @@ def test_a_virtual_source_is_not_taken_from_another_run(tmp_path):
         (tmp_path / f"other/raw{rank}.h5").rename(tmp_path / f"raw{rank}.h5")
     run("merge", "run", cwd=tmp_path)
     assert read(tmp_path / "run/x.h5", "x").tolist() == [0, 1, 2, 3]
+
+
+def test_a_lease_on_a_part_is_waited_for(tmp_path):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, [2])
+    with open(parts[1], "r+b") as held:
+        previous = signal.signal(signal.SIGIO, lambda *_: held.close())
+        try:
+            fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            merge(parts, tmp_path / "out.h5")
+            assert held.closed
+        finally:
+            signal.signal(signal.SIGIO, previous)
+    assert_same(read(tmp_path / "out.h5", "x"), WHOLE)
+
+
+def test_more_virtual_sources_than_descriptors(tmp_path):
+    whole = np.arange(400).reshape(100, 4)
+
+    def write(file, rank):
+        layout = h5py.VirtualLayout((50, 4), whole.dtype)
+        for row in range(50 * rank, 50 * rank + 50):
+            with h5py.File(tmp_path / f"{row}.source", "w") as source:
+                source["data"] = whole[row]
+            layout[row % 50] = h5py.VirtualSource(f"{row}.source", "data", (4,))
+        placed(file.create_virtual_dataset("x", layout), 50 * rank, 0)
+
+    parts = write_parts(tmp_path, 2, write)
+    merge(parts, tmp_path / "out.h5", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32)))
+    assert_same(read(tmp_path / "out.h5", "x"), whole)
+
+
+def test_a_virtual_source_that_fails_after_the_scan_is_an_error_and_not_fill(tmp_path):
+    parts, log = write_parts(tmp_path, 2, virtual), tmp_path / "log"
+    failing = traced(log, "openat", "error=EIO:when=2+", f"{parts[1]}.source")
+    done = run("merge", *parts, "-o", tmp_path / "out.h5", "--threads", 1, command=failing, code=INCOMPLETE)
+    assert "dump.h5.1.source cannot be read: Input/output error" in done.stderr

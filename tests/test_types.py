@@ -5,7 +5,18 @@ import subprocess
 import h5py
 import numpy as np
 import pytest
-from support import INCONSISTENT, assert_no_h5diff, assert_same, merge, placed, read, refused, tool, write_parts
+from support import (
+    INCOMPLETE,
+    INCONSISTENT,
+    assert_no_h5diff,
+    assert_same,
+    merge,
+    placed,
+    read,
+    refused,
+    tool,
+    write_parts,
+)
 
 TEXT = h5py.string_dtype()
 PADDED = np.dtype({"names": ["flag", "x"], "formats": ["u1", ">f8"], "offsets": [0, 8], "itemsize": 24})
@@ -153,3 +164,29 @@ def test_pieces_of_different_types_are_refused(tmp_path, other):
     )
     message = refused(parts, tmp_path / "out.h5", INCONSISTENT)
     assert "the type of /x is float64" in message and "dump.h5.2" in message
+
+
+def test_committed_types_without_a_name_stay_shared_and_apart(tmp_path):
+    def write(file, rank):
+        for name in "ab":
+            file["type"] = np.dtype([("x", "f4"), ("y", "f4")])
+            dataset = placed(file.create_dataset(name, data=np.ones(1, file["type"].dtype), dtype=file["type"]), rank)
+            file.attrs.create(name, dataset[0], dtype=file["type"])
+            del file["type"]
+
+    merge(write_parts(tmp_path, 2, write), tmp_path / "out.h5")
+    with h5py.File(tmp_path / "out.h5") as merged:
+        users = [merged["a"].id, merged.attrs.get_id("a"), merged["b"].id, merged.attrs.get_id("b")]
+        addresses = [h5py.h5o.get_info(user.get_type()).addr for user in users]
+        assert addresses[0] == addresses[1] != addresses[2] == addresses[3]
+        assert list(merged) == ["a", "b"] and merged["b"][()].tolist() == [(1, 1)] * 2
+
+
+def test_the_attributes_of_a_type_without_a_name_are_not_lost_in_silence(tmp_path):
+    def write(file, rank):
+        file["type"] = np.dtype("f4")
+        file["type"].attrs["unit"] = "m"
+        placed(file.create_dataset("x", data=[rank], dtype=file["type"]), rank)
+        del file["type"]
+
+    assert "/x: its committed type has" in refused(write_parts(tmp_path, 2, write), tmp_path / "out.h5", INCOMPLETE)

@@ -23,11 +23,12 @@ pub fn append(chunk: &mut Vec<u8>) {
     chunk.extend(fletcher32(chunk).to_le_bytes());
 }
 
-pub fn check(chunk: &[u8]) -> Result<(), Fault> {
+/// Returns the data without its checksum.
+pub fn check(chunk: &[u8]) -> Result<&[u8], Fault> {
     let (data, &stored) = chunk.split_last_chunk::<SIZE>().ok_or("it is shorter than its checksum")?;
     let [a, b, c, d] = fletcher32(data).to_le_bytes();
     // Before 1.6.3, libhdf5 swapped the bytes of each half.
-    if stored == [a, b, c, d] || stored == [b, a, d, c] { Ok(()) } else { Err("its checksum is wrong".into()) }
+    if stored == [a, b, c, d] || stored == [b, a, d, c] { Ok(data) } else { Err("its checksum is wrong".into()) }
 }
 
 pub fn strip(chunk: &mut Vec<u8>) -> Result<(), Fault> {

@@ -3,6 +3,7 @@
 mod checksum;
 mod deflate;
 mod foreign;
+mod inspection;
 mod noise;
 mod shuffle;
 
@@ -82,12 +83,10 @@ pub struct Codec {
 impl Codec {
     /// Turns a stored chunk into its `size` bytes of cells, in place.
     pub fn decode(&mut self, filters: &[Filter], skipped: u32, chunk: &mut Vec<u8>, size: usize) -> Result<(), Fault> {
-        // An inner filter may have grown the data a little before an outer one shrank it.
-        let limit = size + size / 8 + 1024;
-        for (_, filter) in filters.iter().enumerate().rev().filter(|(position, _)| skipped >> position & 1 == 0) {
-            self.undo(filter.id, &filter.parameters, chunk, limit)?;
+        for filter in applied(filters, skipped).rev() {
+            self.undo(filter.id, &filter.parameters, chunk, size_limit(size))?;
         }
-        if chunk.len() == size { Ok(()) } else { Err(format!("it holds {} bytes in place of {size}", chunk.len())) }
+        check_size(chunk, size)
     }
 
     /// Turns cells into a stored chunk, in place, and returns the mask of the filters that it skipped.
@@ -146,13 +145,18 @@ impl Codec {
     }
 }
 
-/// Checks what can be checked of a stored chunk of `size` bytes of cells without decoding it.
-pub fn check_stored(filters: &[Filter], skipped: u32, chunk: &[u8], size: usize) -> Result<(), Fault> {
-    match filters.last() {
-        None if chunk.len() != size => Err(format!("it holds {} bytes in place of {size}", chunk.len())),
-        Some(last) if last.id == FLETCHER32 && skipped >> (filters.len() - 1) & 1 == 0 => checksum::check(chunk),
-        _ => Ok(()),
-    }
+/// The filters that a chunk went through, given the mask of those that it skipped.
+fn applied(filters: &[Filter], skipped: u32) -> impl DoubleEndedIterator<Item = &Filter> {
+    filters.iter().enumerate().filter(move |(position, _)| skipped >> position & 1 == 0).map(|(_, filter)| filter)
+}
+
+/// The most that `size` bytes of cells can take between two filters: an inner one may have grown them a little.
+fn size_limit(size: usize) -> usize {
+    size + size / 8 + 1024
+}
+
+fn check_size(cells: &[u8], size: usize) -> Result<(), Fault> {
+    if cells.len() == size { Ok(()) } else { Err(format!("it holds {} bytes in place of {size}", cells.len())) }
 }
 
 fn element_size(parameters: &[u32]) -> usize {

@@ -143,6 +143,11 @@ impl Copier<'_> {
                 .try_for_each(|cells| send_cells(cells, &mut buffers.scratch))
                 .map(|()| raw_chunks);
         }
+        let fill = dataset.fill();
+        // Where the scan could not list a part's chunks, only the cells show that none was written.
+        let is_unlisted = |(piece, _)| plan.piece_dataset(placed, piece).storage == Storage::UnlistedChunks;
+        let may_be_blank = !dataset.creation.never_fills
+            && placed.coverage().is_some_and(|coverage| coverage.touching(tile).into_iter().any(is_unlisted));
         let Buffers { tile: filled, chunk: bytes, scratch, .. } = buffers;
         if at_once {
             filled.resize(tile.cells() as usize * size, 0);
@@ -153,12 +158,15 @@ impl Copier<'_> {
             let mut canvas = Canvas::new(bytes, shape, size);
             // The padding shows if an unlimited axis grows.
             if cells != chunk {
-                canvas.fill(shape, dataset.fill().bytes());
+                canvas.fill(shape, fill.bytes());
             }
             if at_once {
                 canvas.copy_from(filled, tile, &cells)
             } else {
                 self.gather.fill(placed, &cells, &mut canvas, scratch)?
+            }
+            if may_be_blank && bytes.chunks_exact(size).all(|cell| cell == fill.bytes()) {
+                continue;
             }
             let skipped_filters = scratch.codec.encode(filters, bytes).map_err(|cause| self.unwritable(cause))?;
             send_chunk(&chunk.start, skipped_filters, bytes)?;
@@ -181,9 +189,7 @@ impl Copier<'_> {
             let source = self.gather.source(placed, part)?;
             let bytes = if first.is_none() { &mut buffers.chunk } else { &mut buffers.other };
             let Some(skipped) = reader.read_stored(source, &start, bytes)? else { return Ok(None) };
-
-            codec::check_stored(&output.filters, skipped, bytes, source.dataset.chunk_bytes())
-                .map_err(|cause| source.corrupt(&start, cause))?;
+            source.check_stored(&start, skipped, bytes, &mut buffers.scratch.codec)?;
             // Copies that are stored differently may still hold the same cells.
             if first.replace(skipped).is_some_and(|known| known != skipped || buffers.chunk != buffers.other) {
                 return Ok(None);

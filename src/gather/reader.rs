@@ -58,6 +58,12 @@ impl<'a> Source<'a> {
     pub fn corrupt(&self, start: &[u64], cause: impl fmt::Display) -> Error {
         self.unreadable(format_args!("the chunk at {start:?} is corrupt: {cause}"))
     }
+
+    /// Looks for damage in the chunk at `start`, as it is stored.
+    pub fn check_stored(&self, start: &[u64], skipped: u32, chunk: &[u8], codec: &mut Codec) -> Result<()> {
+        let checked = codec.check_stored(&self.dataset.creation.filters, skipped, chunk, self.dataset.chunk_bytes());
+        checked.map_err(|cause| self.corrupt(start, cause))
+    }
 }
 
 /// One worker's buffers.
@@ -122,7 +128,7 @@ impl Reader {
         let dataset = source.dataset;
         match (&dataset.storage, &dataset.creation.chunk, self.route) {
             (Storage::Broken(cause), ..) => return Err(source.unreadable(cause)),
-            (Storage::Unallocated, _, Route::Tuned) => to.fill(&region.shape(), U::of(&dataset.fill().data)),
+            (Storage::Unallocated, _, Route::Tuned) => to.fill(&region.shape(), U::of(&dataset.unwritten_value().data)),
             (&Storage::Contiguous(offset), _, Route::Tuned) => {
                 self.read_plain(source, offset, &dataset.whole(), region, to, scratch)?
             }
@@ -219,12 +225,23 @@ impl Reader {
             chunk.intersection(&dataset.whole()).unwrap_or_else(|| wanted.clone())
         };
         let decode = |scratch: &mut Scratch| {
-            if by_codec { self.decode(source, chunk, scratch) } else { self.read_in_library(source, &held) }
+            if by_codec {
+                return self.decode(source, chunk, scratch);
+            }
+            // libhdf5's scale-offset filter takes a zeroed chunk for one of zeros.
+            let mut stored = Vec::new();
+            if filters.iter().any(|filter| filter.id == codec::SCALE_OFFSET)
+                && dataset.storage != Storage::Indirect
+                && let Some(skipped) = self.read_stored(source, &chunk.start, &mut stored)?
+            {
+                source.check_stored(&chunk.start, skipped, &stored, &mut scratch.codec)?;
+            }
+            self.read_in_library(source, &held)
         };
         let needed = owned.map_or(u64::MAX, |owned| owned.intersection(chunk).map_or(0, |common| common.cells()));
         match dataset.stored_chunk(&chunk.start) {
             None if self.route == Route::Tuned && dataset.is_blank(wanted) => {
-                to.fill(&wanted.shape(), U::of(&dataset.fill().data))
+                to.fill(&wanted.shape(), U::of(&dataset.unwritten_value().data))
             }
             Some(stored) if by_codec && filters.is_empty() && stored.size == bytes => {
                 self.read_plain(source, stored.offset, chunk, wanted, to, scratch)?
@@ -249,7 +266,7 @@ impl Reader {
     fn decode(&self, source: Source, chunk: &Region, scratch: &mut Scratch) -> Result<Data> {
         let (dataset, mut bytes) = (source.dataset, std::mem::take(scratch.bytes()));
         let Some(skipped) = self.read_stored(source, &chunk.start, &mut bytes)? else {
-            return Ok(Data::Flat(dataset.fill().bytes().repeat(chunk.cells() as usize)));
+            return Ok(Data::Flat(dataset.unwritten_value().bytes().repeat(chunk.cells() as usize)));
         };
 
         let decoded = scratch.codec.decode(&dataset.creation.filters, skipped, &mut bytes, dataset.chunk_bytes());
@@ -260,7 +277,10 @@ impl Reader {
     /// never written.
     pub fn read_stored(&self, source: Source, start: &[u64], to: &mut Vec<u8>) -> Result<Option<u32>> {
         if self.route != Route::Tuned || source.dataset.storage == Storage::UnlistedChunks {
-            let found = self.in_library(source)?.read_chunk(start).map_err(|cause| source.corrupt(start, cause))?;
+            let dataset = self.in_library(source)?;
+            let found = dataset.read_chunk(start).map_err(|cause| {
+                dataset.file().blame(source.unreadable(format_args!("the chunk at {start:?}: {cause}")))
+            })?;
             return Ok(found.map(|(skipped, bytes)| {
                 *to = bytes;
                 skipped
@@ -284,12 +304,14 @@ impl Reader {
     }
 
     fn read_in_library(&self, source: Source, region: &Region) -> Result<Data> {
-        self.in_library(source)?.read(region).map_err(|cause| {
+        let dataset = self.in_library(source)?;
+        dataset.read(region).map_err(|cause| {
             let lacking = source.dataset.creation.filters.iter().find(|filter| !crate::h5::has_filter(filter));
-            source.unreadable(lacking.map_or_else(
+            let error = source.unreadable(lacking.map_or_else(
                 || format!("cells {region}: {cause}"),
                 |filter| format!("there is no codec for {}", codec::name(filter)),
-            ))
+            ));
+            dataset.file().blame(error)
         })
     }
 
@@ -297,7 +319,7 @@ impl Reader {
         self.datasets.get((source.key, source.object), || {
             let file = self.files_in_library.get(source.key, || OpenFile::open(source.part))?;
             file.dataset(&source.part.paths[source.object], &source.part.objects[source.object], source.dataset)
-                .map_err(|cause| source.unreadable(cause))
+                .map_err(|cause| file.blame(source.unreadable(cause)))
         })
     }
 }

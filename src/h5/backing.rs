@@ -4,28 +4,32 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 use super::{Fault, locked};
+use crate::model::Stamp;
+use crate::sys;
 
 /// Metadata is read in blocks of this size, so that neighbouring headers cost one call.
 pub const BLOCK: u64 = 16 << 10;
 const MOST_BLOCKS: usize = 256;
 const JOINED_READ: u64 = 1 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum Role {
-    Input,
-    /// Opened by libhdf5 for a virtual dataset.
-    Source,
-    Output,
+    Input(File),
+    /// A source of a virtual dataset. libhdf5 keeps all sources open at once, so they hold no descriptor between reads.
+    VirtualSource(PathBuf, Stamp),
+    Output(File),
 }
 
 #[derive(Debug)]
 pub struct Backing {
-    pub file: File,
     pub role: Role,
     state: Mutex<State>,
+    read_has_failed: AtomicBool,
 }
 
 type DeferredRead = (u64, Range<usize>);
@@ -37,10 +41,6 @@ pub struct State {
     pub fetched: Vec<(u64, Vec<u8>)>,
     /// The offsets of the fetched stretches that libhdf5 has asked for.
     pub used: Vec<u64>,
-    /// Every read, while the scan asks for that.
-    pub reads: Option<Vec<Range<u64>>>,
-    /// Offsets of bytes that are read with these bits flipped.
-    pub flips: Vec<(u64, u8)>,
     /// The reads of object headers since the scan last took them.
     pub header_reads: Vec<Range<u64>>,
     /// Memory that the caller will read into itself, and then each file offset with the stretch of it to fill.
@@ -52,8 +52,36 @@ pub struct State {
 }
 
 impl Backing {
-    pub fn new(file: File, length: u64, role: Role) -> Self {
-        Self { file, role, state: Mutex::new(State { length, ..State::default() }) }
+    pub fn new(role: Role, length: u64) -> Self {
+        Self { role, state: Mutex::new(State { length, ..State::default() }), read_has_failed: AtomicBool::new(false) }
+    }
+
+    pub fn is_output(&self) -> bool {
+        matches!(self.role, Role::Output(_))
+    }
+
+    /// Whether the system has ever refused a read.
+    pub fn read_has_failed(&self) -> bool {
+        self.read_has_failed.load(Relaxed)
+    }
+
+    pub fn with_file(&self, call: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+        match &self.role {
+            Role::Input(file) | Role::Output(file) => call(file),
+            Role::VirtualSource(path, stamp) => {
+                let (file, metadata) = sys::open_to_read(path)?;
+                if Stamp::from(&metadata) != *stamp {
+                    return Err(io::Error::other("it changed while it was being read"));
+                }
+                call(&file)
+            }
+        }
+    }
+
+    fn read_from_file(&self, offset: u64, to: &mut [u8]) -> io::Result<()> {
+        self.with_file(|file| file.read_exact_at(to, offset)).inspect_err(|cause| {
+            self.read_has_failed.fetch_or(cause.raw_os_error().is_some(), Relaxed);
+        })
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -69,7 +97,7 @@ impl Backing {
     pub fn fetch(&self, Range { start: offset, end }: Range<u64>) -> io::Result<()> {
         let mut state = self.state();
         let mut bytes = vec![0; end.min(state.length).saturating_sub(offset) as usize];
-        self.file.read_exact_at(&mut bytes, offset)?;
+        self.read_from_file(offset, &mut bytes)?;
         if state.fetched.len() >= MOST_BLOCKS {
             state.fetched.swap_remove(MOST_BLOCKS - 1);
         }
@@ -79,28 +107,20 @@ impl Backing {
 
     /// Bytes beyond the end of the file read as zeros, as libhdf5 expects.
     pub fn read(&self, offset: u64, to: &mut [u8], is_metadata: bool) -> io::Result<()> {
-        self.read_stored(offset, to, is_metadata)?;
-        let (State { reads, flips, .. }, span) = (&mut *self.state(), offset..offset + to.len() as u64);
-        flips.iter().filter(|flip| span.contains(&flip.0)).for_each(|(at, bits)| to[(at - offset) as usize] ^= bits);
-        reads.iter_mut().for_each(|reads| reads.push(span.clone()));
-        Ok(())
-    }
-
-    fn read_stored(&self, offset: u64, to: &mut [u8], is_metadata: bool) -> io::Result<()> {
         let present = self.state().length.saturating_sub(offset).min(to.len() as u64);
         let (to, beyond) = to.split_at_mut(present as usize);
         beyond.fill(0);
         if self.read_fetched(offset, to) {
             return Ok(());
         }
-        if is_metadata && self.role != Role::Output && present <= BLOCK / 2 {
+        if is_metadata && !self.is_output() && present <= BLOCK / 2 {
             let start = offset - offset % (BLOCK / 2);
             self.fetch(start..start + BLOCK)?;
             if self.read_fetched(offset, to) {
                 return Ok(());
             }
         }
-        self.file.read_exact_at(to, offset)
+        self.read_from_file(offset, to)
     }
 
     fn read_fetched(&self, offset: u64, to: &mut [u8]) -> bool {
@@ -169,14 +189,14 @@ impl Backing {
         match &mut state.deferred_write {
             Some((memory, place)) if *memory == (bytes.as_ptr().addr(), bytes.len()) => *place = Some(offset),
             _ if state.failure.is_some() => {}
-            _ => state.failure = self.file.write_all_at(bytes, offset).err(),
+            _ => state.failure = self.with_file(|file| file.write_all_at(bytes, offset)).err(),
         }
     }
 
     pub fn set_length(&self, length: u64) {
         let mut state = self.state();
         if state.failure.is_none() {
-            state.failure = self.file.set_len(length).err();
+            state.failure = self.with_file(|file| file.set_len(length)).err();
         }
         state.length = length;
     }

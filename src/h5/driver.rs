@@ -5,7 +5,8 @@
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_ulong, c_void};
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use hdf5_sys::h5::herr_t;
@@ -26,6 +27,31 @@ use crate::{sys, text};
 thread_local! {
     /// The file that the running call opens. Any other name is a source of a virtual dataset.
     static OFFERED: RefCell<Option<(CString, Arc<Backing>)>> = const { RefCell::new(None) };
+    /// Why a source of a virtual dataset could not be opened or read during the running call.
+    static SOURCE_FAULT: RefCell<Option<Fault>> = const { RefCell::new(None) };
+}
+
+/// Fails if `calls` could not read a source of a virtual dataset. libhdf5 itself may just give fill values for it.
+pub fn watching_sources<T>(calls: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+    SOURCE_FAULT.set(None);
+    let result = calls();
+    SOURCE_FAULT.take().map_or(result, Err)
+}
+
+fn note_source_fault(path: &Path, cause: &io::Error) {
+    SOURCE_FAULT.set(Some(format!("its virtual source {} cannot be read: {cause}", path.display())));
+}
+
+fn open_source(path: PathBuf) -> Option<Arc<Backing>> {
+    match sys::open_to_read(&path) {
+        Ok((_, file)) => Some(Arc::new(Backing::new(Role::VirtualSource(path, (&file).into()), file.len()))),
+        // libhdf5 looks for each source in several folders.
+        Err(_) if !path.is_file() => None,
+        Err(cause) => {
+            note_source_fault(&path, &cause);
+            None
+        }
+    }
 }
 
 pub fn open_file(path: &Path, backing: &Arc<Backing>) -> Result<Id, Fault> {
@@ -155,10 +181,7 @@ fn class() -> Class {
 unsafe extern "C" fn open_handle(name: *const c_char, _flags: c_uint, _access: hid_t, _largest: u64) -> *mut Handle {
     let offered =
         OFFERED.with_borrow(|offered| offered.clone().filter(|file| *file.0 == *unsafe { CStr::from_ptr(name) }));
-    let backing = offered.map(|file| file.1).or_else(|| {
-        let (file, metadata) = sys::open_to_read(&text::to_path(&unsafe { from_c(name) })).ok()?;
-        Some(Arc::new(Backing::new(file, metadata.len(), Role::Source)))
-    });
+    let backing = offered.map(|file| file.1).or_else(|| open_source(text::to_path(&unsafe { from_c(name) })));
     backing.map_or(std::ptr::null_mut(), |backing| {
         Box::into_raw(Box::new(Handle { public: [0; 32], backing, allocated: 0 }))
     })
@@ -179,11 +202,11 @@ extern "C" fn query(handle: Option<&Handle>, features: Option<&mut c_ulong>) -> 
     const SIEVE_RAW_DATA: c_ulong = 0x08;
 
     if let Some(features) = features {
-        *features = match handle.map(|handle| handle.backing.role) {
-            Some(Role::Output) => AGGREGATE_AND_ACCUMULATE | SIEVE_RAW_DATA,
-            Some(Role::Source) => SIEVE_RAW_DATA,
+        *features = match handle.map(|handle| &handle.backing.role) {
+            Some(Role::Output(_)) => AGGREGATE_AND_ACCUMULATE | SIEVE_RAW_DATA,
+            Some(Role::VirtualSource(..)) => SIEVE_RAW_DATA,
             // The sieve would read under the lock.
-            Some(Role::Input) | None => 0,
+            Some(Role::Input(_)) | None => 0,
         };
     }
     0
@@ -213,7 +236,10 @@ unsafe extern "C" fn read(handle: &Handle, kind: c_int, _transfer: hid_t, at: u6
     let failure =
         backing.read(at, bytes, kind != RAW_DATA).and_then(|()| super::heaps::check(backing, at, bytes)).err();
     failure.map_or(0, |cause| {
-        handle.backing.state().failure.get_or_insert(cause);
+        if let Role::VirtualSource(path, _) = &backing.role {
+            note_source_fault(path, &cause);
+        }
+        backing.state().failure.get_or_insert(cause);
         -1
     })
 }
@@ -233,7 +259,7 @@ unsafe extern "C" fn write(
 }
 
 extern "C" fn truncate(handle: &Handle, _transfer: hid_t, _closing: bool) -> herr_t {
-    if handle.backing.role == Role::Output {
+    if handle.backing.is_output() {
         handle.backing.set_length(handle.allocated);
     }
     0

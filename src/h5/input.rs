@@ -43,9 +43,10 @@ impl Input {
 
     /// `likely` is where the metadata may be.
     pub fn reading_ahead(path: &Path, likely: &[Range<u64>]) -> Result<Self> {
-        let unreadable = |cause| Error::unreadable(path, cause);
+        let unreadable =
+            |cause: std::io::Error| Error::unreadable(path, &cause).with_io_failure(cause.raw_os_error().is_some());
         let (file, metadata) = sys::open_to_read(path).map_err(unreadable)?;
-        let backing = Backing::new(file, metadata.len(), Role::Input);
+        let backing = Backing::new(Role::Input(file), metadata.len());
         likely.iter().try_for_each(|span| backing.fetch(span.clone())).map_err(unreadable)?;
         let base = match sniff(&backing).map_err(unreadable)? {
             Signature::Hdf5 { base, open_for_writing: false } => base,
@@ -64,6 +65,11 @@ impl Input {
         };
 
         Ok(Self { path: path.to_owned(), stamp: Stamp::from(&metadata), backing: Arc::new(backing), base })
+    }
+
+    /// The error for a fault that libhdf5 found in this file.
+    pub(super) fn unreadable(&self, fault: Fault) -> Error {
+        Error::unreadable(&self.path, self.backing.explain(fault)).with_io_failure(self.backing.read_has_failed())
     }
 
     /// A stretch of metadata. `None` if it cannot be read, which libhdf5 will find too.
@@ -88,7 +94,7 @@ impl Input {
 /// What a file is, without libhdf5. A file that cannot be read is [`Signature::Other`].
 pub fn signature(path: &Path) -> Signature {
     let sniffed =
-        sys::open_to_read(path).and_then(|(file, metadata)| sniff(&Backing::new(file, metadata.len(), Role::Input)));
+        sys::open_to_read(path).and_then(|(file, metadata)| sniff(&Backing::new(Role::Input(file), metadata.len())));
     sniffed.unwrap_or(Signature::Other)
 }
 

@@ -22,7 +22,6 @@ mod skeleton;
 mod sources;
 mod space;
 mod storage;
-mod twins;
 mod types;
 mod values;
 mod walk;

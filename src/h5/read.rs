@@ -8,7 +8,7 @@ use hdf5_sys::h5t::H5Tequal;
 
 use super::handle::{Id, buffer, call, open, to_c};
 use super::references::Targets;
-use super::{Fault, Input, compat, locked, space, types, values};
+use super::{Fault, Input, compat, driver, locked, space, types, values};
 use crate::error::{Error, Result};
 use crate::model::{Data, Dataset, Datatype, HashMap, Kind, Object, Part, Region, Storage};
 
@@ -32,7 +32,7 @@ impl OpenFile {
     pub fn open(part: &Part) -> Result<Arc<Self>> {
         let input = Input::open(&part.path)?;
         part.check_unchanged(input.stamp)?;
-        let id = locked(|| input.open_in_library()).map_err(|fault| Error::unreadable(&part.path, fault))?;
+        let id = locked(|| input.open_in_library()).map_err(|fault| input.unreadable(fault))?;
         let mut paths = HashMap::default();
         if part.datasets().any(|(_, dataset)| dataset.datatype.has_references()) {
             let objects = part
@@ -41,6 +41,11 @@ impl OpenFile {
             paths.extend(objects.map(|(path, object)| (object.address, path.to_owned())));
         }
         Ok(Arc::new(Self { id, input, paths }))
+    }
+
+    /// Notes in an error about this file whether the system has refused to read it.
+    pub fn blame(&self, error: Error) -> Error {
+        error.with_io_failure(self.input.backing.read_has_failed())
     }
 
     pub fn dataset(self: &Arc<Self>, path: &str, object: &Object, dataset: &Dataset) -> Result<OpenDataset, Fault> {
@@ -75,6 +80,10 @@ pub(super) fn access_list(dataset: &Dataset) -> Result<Option<Id>, Fault> {
 }
 
 impl OpenDataset {
+    pub fn file(&self) -> &OpenFile {
+        &self.file
+    }
+
     pub fn read(&self, region: &Region) -> Result<Data, Fault> {
         let transfer = |to: *mut u8| {
             let (in_memory, in_file) = space::for_transfer(&self.id, region)?;
@@ -85,8 +94,10 @@ impl OpenDataset {
             return self.file.input.backing.read_unlocked(&mut bytes, transfer).map(|()| Data::Flat(bytes));
         }
         let targets = Targets { file: &self.file.id, paths: &self.file.paths };
-        values::read(&self.datatype, region.cells(), Some(targets), |to| locked(|| transfer(to.cast())))
-            .map_err(|fault| self.file.input.backing.explain(fault))
+        values::read(&self.datatype, region.cells(), Some(targets), |to| {
+            locked(|| driver::watching_sources(|| transfer(to.cast())))
+        })
+        .map_err(|fault| self.file.input.backing.explain(fault))
     }
 
     /// The chunk at `start` as stored, with the mask of its skipped filters. `None` if it was never written.

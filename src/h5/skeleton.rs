@@ -31,7 +31,7 @@ pub fn create(file: &Id, tree: &Tree) -> Result<Vec<Option<u64>>, Fault> {
         if let Kind::Datatype(datatype) = &object.kind {
             let id = types::build(datatype)?;
             call!(H5Tcommit_anon(file.0, id.0, properties(*H5P_CLS_DATATYPE_CREATE, object)?.0, H5P_DEFAULT));
-            skeleton.committed.insert(path, id);
+            skeleton.committed.insert(path, (datatype, id));
         }
     }
     let has_references = |object: &Object| object.attributes.iter().any(|a| a.value.datatype.has_references());
@@ -57,7 +57,8 @@ pub fn create(file: &Id, tree: &Tree) -> Result<Vec<Option<u64>>, Fault> {
 
 struct Skeleton<'a> {
     file: &'a Id,
-    committed: HashMap<&'a str, Id>,
+    /// By path, or by label if they have no name.
+    committed: HashMap<&'a str, (&'a Datatype, Id)>,
     /// The last few types that were built.
     built: Vec<(&'a Datatype, Id)>,
 }
@@ -82,7 +83,7 @@ impl<'a> Skeleton<'a> {
                 return filters::without_plugins(create).map(Some);
             }
             Kind::Datatype(_) => {
-                call!(H5Olink(self.committed[path].0, file, name, link, H5P_DEFAULT));
+                call!(H5Olink(self.committed[path].1.0, file, name, link, H5P_DEFAULT));
                 return Ok(Some(open!(H5Oopen(file, name, H5P_DEFAULT))));
             }
             Kind::HardLink(first) => call!(H5Lcreate_hard(file, to_c(first)?.as_ptr(), file, name, link, H5P_DEFAULT)),
@@ -95,9 +96,14 @@ impl<'a> Skeleton<'a> {
     }
 
     /// Valid until the next call.
-    fn type_id(&mut self, datatype: &'a Datatype, committed: Option<&str>) -> Result<hid_t, Fault> {
-        let built = || self.built.iter().find(|(known, _)| *known == datatype).map(|(_, id)| id);
-        if let Some(id) = committed.and_then(|path| self.committed.get(path)).or_else(built) {
+    fn type_id(&mut self, datatype: &'a Datatype, committed: Option<&'a str>) -> Result<hid_t, Fault> {
+        if let Some(label) = committed.filter(|label| !self.committed.contains_key(label)) {
+            let id = types::build(datatype)?;
+            call!(H5Tcommit_anon(self.file.0, id.0, H5P_DEFAULT, H5P_DEFAULT));
+            self.committed.insert(label, (datatype, id));
+        }
+        let mut known = committed.map(|label| &self.committed[label]).into_iter().chain(&self.built);
+        if let Some((_, id)) = known.find(|(known, _)| *known == datatype) {
             return Ok(id.0);
         }
         self.built.truncate(8);
@@ -122,8 +128,11 @@ impl<'a> Skeleton<'a> {
             })?;
         }
         // Only contiguous storage is allocated now: early allocation would write every filtered chunk.
-        if let Storage::Contiguous(_) = dataset.storage {
+        let is_contiguous = matches!(dataset.storage, Storage::Contiguous(_));
+        if is_contiguous {
             call!(H5Pset_alloc_time(properties.0, H5D_ALLOC_TIME_EARLY));
+        }
+        if is_contiguous || dataset.creation.never_fills {
             call!(H5Pset_fill_time(properties.0, H5D_FILL_TIME_NEVER));
         }
         Ok(properties)

@@ -9,25 +9,11 @@ use smallvec::smallvec;
 
 use super::handle::{Id, call, from_c, open};
 use super::{Fault, Input, sources, values};
-use crate::model::{Array, Creation, Dataset, Dims, Filter, Object, Region, Storage};
+use crate::model::{Array, Creation, Dataset, Dims, Filter, Region, Storage};
 
 /// Fills in a dataset's creation properties and storage, and says whether the order of its attributes is tracked.
-/// `alike` is the same object in another part.
-pub fn describe(
-    id: &Id,
-    type_id: &Id,
-    input: &Input,
-    alike: Option<&Object>,
-    dataset: &mut Dataset,
-) -> Result<bool, Fault> {
+pub fn describe(id: &Id, type_id: &Id, input: &Input, dataset: &mut Dataset) -> Result<bool, Fault> {
     let offset = contiguous_offset(id, dataset, input)?;
-    if let (Some(offset), Some(object)) = (offset, alike)
-        && let Some(other @ Dataset { storage: Storage::Contiguous(_), .. }) = object.dataset()
-        && other.datatype == dataset.datatype
-    {
-        (dataset.creation, dataset.storage) = (other.creation.clone(), Storage::Contiguous(offset));
-        return Ok(object.ordered_attributes);
-    }
     let properties = open!(H5Dget_create_plist(id.0));
     let mut creation = Creation { fill: fill_value(&properties, type_id, dataset)?, ..Creation::default() };
     dataset.storage = match unsafe { H5Pget_layout(properties.0) } {
@@ -59,6 +45,11 @@ pub fn describe(
         H5D_layout_t::H5D_CONTIGUOUS if address(id, input).is_none() => Storage::Unallocated,
         _ => offset.map_or(Storage::Indirect, Storage::Contiguous),
     };
+    if creation.fill.is_some() && !matches!(dataset.storage, Storage::Contiguous(_)) {
+        let mut fill_time = H5D_FILL_TIME_IFSET;
+        call!(H5Pget_fill_time(properties.0, &mut fill_time));
+        creation.never_fills = fill_time == H5D_FILL_TIME_NEVER;
+    }
     dataset.creation = Arc::new(creation);
     orders_attributes(&properties)
 }

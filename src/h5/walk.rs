@@ -19,8 +19,8 @@ use super::headers::KnownHeaders;
 use super::references::Targets;
 use super::types::KnownTypes;
 use super::{Fault, Input, compat, locked, space, storage, values};
-use crate::error::{Error, Result};
-use crate::model::{Array, Attribute, Dataset, HashMap, IndexSet, Kind, Object, Part, Region, Tree, path};
+use crate::error::Result;
+use crate::model::{Array, Attribute, Dataset, HashMap, IndexSet, Kind, Object, Region, Tree, path};
 use crate::text;
 
 const DEEPEST_GROUP: usize = 256;
@@ -34,19 +34,17 @@ pub struct Known {
     headers: KnownHeaders,
 }
 
-/// `previous` lends the creation properties of groups and contiguous datasets. They do not bear on the values, and
-/// asking for them is the slowest step. Nothing is learnt from such a walk, since another set must not inherit them.
-pub fn describe(input: &Input, Known { types, headers }: &mut Known, previous: Option<&Part>) -> Result<Tree, Fault> {
+pub fn describe(input: &Input, Known { types, headers }: &mut Known) -> Result<Tree, Fault> {
     locked(|| {
         let mut walk = Walk {
             input,
             file: &input.open_in_library()?,
             types,
             headers,
-            previous,
             paths: IndexSet::default(),
             objects: Vec::new(),
             by_address: HashMap::default(),
+            unnamed_types: HashMap::default(),
             unfinished: Vec::new(),
         };
         walk.all()?;
@@ -68,7 +66,7 @@ pub fn root_attribute(file: &Path, name: &str) -> Result<Option<Array>> {
         let type_id = open!(H5Aget_type(attribute.0));
         read_attribute(&attribute, &type_id, KnownTypes::default().describe(&type_id)?, None).map(Some)
     });
-    found.map_err(|fault: Fault| Error::unreadable(file, fault))
+    found.map_err(|fault: Fault| input.unreadable(fault))
 }
 
 struct Walk<'a> {
@@ -76,10 +74,11 @@ struct Walk<'a> {
     file: &'a Id,
     types: &'a mut KnownTypes,
     headers: &'a mut KnownHeaders,
-    previous: Option<&'a Part>,
     paths: IndexSet<String>,
     objects: Vec<Object>,
     by_address: HashMap<u64, String>,
+    /// The label of each committed type without a name, by address.
+    unnamed_types: HashMap<u64, Box<str>>,
     /// The objects that point to others, by reference or by committed type. They are read again once all have a path.
     unfinished: Vec<usize>,
 }
@@ -91,9 +90,11 @@ impl Walk<'_> {
         for index in std::mem::take(&mut self.unfinished) {
             let (path, address) = (self.paths[index].clone(), self.objects[index].address);
             let id = compat::open_at(self.file, address)?;
-            self.objects[index].attributes = self.attributes(&id, None).map_err(|fault| format!("{path}{fault}"))?;
+            self.objects[index].attributes =
+                self.attributes(&path, &id, None).map_err(|fault| format!("{path}{fault}"))?;
             if self.objects[index].dataset().is_some() {
-                let committed = self.committed(&open!(H5Dget_type(id.0)))?;
+                let committed =
+                    self.committed(&open!(H5Dget_type(id.0)), &path).map_err(|fault| format!("{path}: {fault}"))?;
                 if let Kind::Dataset(dataset) = &mut self.objects[index].kind {
                     dataset.committed = committed;
                 }
@@ -104,9 +105,9 @@ impl Walk<'_> {
 
     fn visit(&mut self, path: String, id: &Id, address: u64, depth: usize) -> Result<(), Fault> {
         let (mut points_elsewhere, reads) = (false, std::mem::take(&mut self.input.backing.state().header_reads));
-        let (kind, ordered_attributes) =
-            self.kind(&path, id, &mut points_elsewhere).map_err(|f| format!("{path}: {f}"))?;
-        let attributes = self.attributes(id, Some(&mut points_elsewhere)).map_err(|fault| format!("{path}{fault}"))?;
+        let (kind, ordered_attributes) = self.kind(id, &mut points_elsewhere).map_err(|f| format!("{path}: {f}"))?;
+        let attributes =
+            self.attributes(&path, id, Some(&mut points_elsewhere)).map_err(|fault| format!("{path}{fault}"))?;
         let comment = fetch_string(|to, size| unsafe { H5Oget_comment(id.0, to, size) })?;
         let comment = Some(comment.into_boxed_str()).filter(|comment| !comment.is_empty());
         let links = if matches!(kind, Kind::Group { .. }) {
@@ -116,7 +117,7 @@ impl Walk<'_> {
         };
         self.unfinished.extend(points_elsewhere.then_some(self.objects.len()));
         let object = Object { kind, attributes, ordered_attributes, comment, address };
-        if !points_elsewhere && self.previous.is_none() {
+        if !points_elsewhere {
             self.headers.learn(self.input, id, &object, &reads).map_err(|fault| format!("{path}: {fault}"))?;
         }
         self.by_address.insert(address, path.clone());
@@ -160,19 +161,15 @@ impl Walk<'_> {
     }
 
     /// Also says whether the order of the object's attributes is tracked.
-    fn kind(&mut self, path: &str, id: &Id, points_elsewhere: &mut bool) -> Result<(Kind, bool), Fault> {
-        let alike = self.previous.and_then(|part| part.object(path));
-        match (unsafe { H5Iget_type(id.0) }, alike) {
-            (H5I_type_t::H5I_GROUP, Some(Object { kind: kind @ Kind::Group { .. }, ordered_attributes, .. })) => {
-                Ok((kind.clone(), *ordered_attributes))
-            }
-            (H5I_type_t::H5I_GROUP, _) => {
+    fn kind(&mut self, id: &Id, points_elsewhere: &mut bool) -> Result<(Kind, bool), Fault> {
+        match unsafe { H5Iget_type(id.0) } {
+            H5I_type_t::H5I_GROUP => {
                 let (properties, mut order) = (open!(H5Gget_create_plist(id.0)), 0);
                 call!(H5Pget_link_creation_order(properties.0, &mut order));
                 let kind = Kind::Group { ordered_links: order & H5P_CRT_ORDER_TRACKED != 0 };
                 Ok((kind, storage::orders_attributes(&properties)?))
             }
-            (H5I_type_t::H5I_DATASET, _) => {
+            H5I_type_t::H5I_DATASET => {
                 let type_id = open!(H5Dget_type(id.0));
                 *points_elsewhere |= call!(H5Tcommitted(type_id.0)) > 0;
                 let extent = space::extent(&open!(H5Dget_space(id.0)))?;
@@ -196,7 +193,7 @@ impl Walk<'_> {
                 if dataset.bytes() > MOST_BYTES {
                     return Err(format!("its shape {:?} is impossibly large", dataset.shape));
                 }
-                let ordered = storage::describe(id, &type_id, self.input, alike, &mut dataset)?;
+                let ordered = storage::describe(id, &type_id, self.input, &mut dataset)?;
                 Ok((Kind::Dataset(dataset), ordered))
             }
             _ => {
@@ -207,7 +204,12 @@ impl Walk<'_> {
     }
 
     /// With `points_elsewhere`, gives up at the first attribute that needs another object's path, and sets it.
-    fn attributes(&mut self, object: &Id, mut points_elsewhere: Option<&mut bool>) -> Result<Arc<[Attribute]>, Fault> {
+    fn attributes(
+        &mut self,
+        path: &str,
+        object: &Id,
+        mut points_elsewhere: Option<&mut bool>,
+    ) -> Result<Arc<[Attribute]>, Fault> {
         let mut attributes = Vec::new();
         for name in attribute_names(object).map_err(|fault| format!(": {fault}"))? {
             let shown = text::from_bytes(name.to_bytes());
@@ -220,7 +222,7 @@ impl Walk<'_> {
                     **flag = true;
                     return Ok(None);
                 }
-                let committed = if needs_paths { self.committed(&type_id)? } else { None };
+                let committed = if needs_paths { self.committed(&type_id, &format!("{path}@{shown}"))? } else { None };
                 let value = read_attribute(
                     &id,
                     &type_id,
@@ -237,11 +239,19 @@ impl Walk<'_> {
         Ok(attributes.into())
     }
 
-    fn committed(&self, type_id: &Id) -> Result<Option<Box<str>>, Fault> {
+    /// The path of a committed type. One without a name is labelled after its first `user`, as it is in other parts.
+    fn committed(&mut self, type_id: &Id, user: &str) -> Result<Option<Box<str>>, Fault> {
         if call!(H5Tcommitted(type_id.0)) == 0 {
             return Ok(None);
         }
-        Ok(self.by_address.get(&compat::locate(type_id)?.1).map(|path| path.as_str().into()))
+        let address = compat::locate(type_id)?.1;
+        if let Some(path) = self.by_address.get(&address) {
+            return Ok(Some(path.as_str().into()));
+        }
+        if !attribute_names(type_id)?.is_empty() {
+            return Err("its committed type has attributes, which cannot be kept unless the type has a name".into());
+        }
+        Ok(Some(self.unnamed_types.entry(address).or_insert_with(|| format!("the type of {user}").into()).clone()))
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Writer<'a> {
 impl<'a> Writer<'a> {
     /// Writes the tree's skeleton into an empty file. Also returns the offset of each contiguous dataset's cells.
     pub fn create(path: &Path, file: File, tree: &'a Tree) -> Result<(Self, Vec<Option<u64>>), Fault> {
-        let backing = Arc::new(Backing::new(file, 0, Role::Output));
+        let backing = Arc::new(Backing::new(Role::Output(file), 0));
         let file = locked(|| driver::create_file(path, &backing, &skeleton::file_properties(tree)?))?;
         let writer = Self { datasets: Mutex::default(), file, backing, tree };
         let offsets = writer.checked(|| {
@@ -49,7 +49,8 @@ impl<'a> Writer<'a> {
             let deferred = self.backing.state().deferred_write.take();
             written.map(|_| deferred.and_then(|(_, place)| place))
         })?;
-        place.map_or(Ok(()), |offset| self.backing.file.write_all_at(bytes, offset)).map_err(|cause| cause.to_string())
+        let Some(offset) = place else { return Ok(()) };
+        self.backing.with_file(|file| file.write_all_at(bytes, offset)).map_err(|cause| cause.to_string())
     }
 
     pub fn write_cells(&self, object: usize, region: &Region, cells: &Data) -> Result<(), Fault> {
@@ -93,7 +94,9 @@ impl<'a> Writer<'a> {
         let mut datasets = self.datasets.into_inner().unwrap_or_else(PoisonError::into_inner).into_values();
         let closed = datasets.try_for_each(Id::close).and_then(|()| self.file.close());
         self.backing.state().failure.as_ref().map_or(closed, |cause| Err(cause.to_string()))?;
-        let backing = Arc::into_inner(self.backing).ok_or("libhdf5 still has it open")?;
-        crate::sys::close(backing.file).map_err(|cause| cause.to_string())
+        match Arc::into_inner(self.backing).map(|backing| backing.role) {
+            Some(Role::Output(file)) => crate::sys::close(file).map_err(|cause| cause.to_string()),
+            _ => Err("libhdf5 still has it open".into()),
+        }
     }
 }

@@ -84,7 +84,8 @@ pub enum Kind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dataset {
     pub datatype: Arc<Datatype>,
-    /// The path of the committed datatype that it uses.
+    /// The path of the committed datatype that it uses. A type without a name has a label in place of the path, which
+    /// all its users share.
     pub committed: Option<Box<str>>,
     pub shape: Dims,
     /// The limit of each axis, if any can grow.
@@ -121,9 +122,15 @@ impl Dataset {
         if self.datatype.is_flat() { size } else { 4 * size + 32 + holder.stamp.size / self.whole().cells().max(1) }
     }
 
-    /// What a cell that was never written reads as.
+    /// Its fill value.
     pub fn fill(&self) -> Array {
         self.creation.fill.clone().unwrap_or_else(|| Array::zero(&self.datatype))
+    }
+
+    /// What a cell that was never written reads as. With the fill time "never", libhdf5 leaves the reader's buffer
+    /// as it is, and h5py's starts as zeros.
+    pub fn unwritten_value(&self) -> Array {
+        if self.creation.never_fills { Array::zero(&self.datatype) } else { self.fill() }
     }
 
     /// The listed chunk whose first cell is `start`.
@@ -159,7 +166,7 @@ impl Dataset {
 pub struct Attribute {
     pub name: String,
     pub value: Array,
-    /// The path of the committed datatype that it uses.
+    /// As [`Dataset::committed`].
     pub committed: Option<Box<str>>,
 }
 

@@ -10,8 +10,10 @@ pub const UNLIMITED: u64 = u64::MAX;
 /// The properties that a dataset was created with.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Creation {
-    /// What cells that were never written read as, if not zeros.
+    /// The fill value, if one was set. The default is zero.
     pub fill: Option<Array>,
+    /// Whether it has a fill value but the fill time "never", so that unwritten cells do not read as that value.
+    pub never_fills: bool,
     pub chunk: Option<Dims>,
     /// In the order in which they are applied on writing.
     pub filters: Vec<Filter>,

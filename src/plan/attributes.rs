@@ -61,9 +61,7 @@ impl Merger<'_> {
         for (name, copies) in by_name {
             if let Some(value) = self.one(name, &copies, ranked)? {
                 let first = copies.first().map(|copy| copy.1).filter(|first| first.value.datatype == value.datatype);
-                let committed = first
-                    .and_then(|first| first.committed.clone())
-                    .filter(|path| self.plan.tree.paths.contains(&**path));
+                let committed = first.and_then(|first| first.committed.clone());
                 merged.push(Attribute { name: name.to_owned(), value, committed });
             }
         }

@@ -99,7 +99,6 @@ impl<'a> Placer<'a> {
             let (origin, shape) = self.place(path)?;
             let mut placed = Placed { object, origin, hole_fill: dataset.fill() };
             *dataset = self.merged_dataset(path, &placed, shape, dataset)?;
-            dataset.committed.take_if(|committed| !tree.paths.contains(&**committed));
             let has_holes = placed.coverage().is_some_and(|coverage| !coverage.holes.is_empty());
             let stated = self
                 .recipe

@@ -1,9 +1,12 @@
 //! Chooses each dataset's layout, chunk shape and filters.
 
+mod sparse;
+
 use std::sync::Arc;
 
 use itertools::{Itertools, izip};
 
+use self::sparse::SparseCells;
 use super::{Placed, Plan};
 use crate::codec;
 use crate::convention::Shape;
@@ -41,13 +44,11 @@ impl Plan {
     fn storage_of(&self, placed: &Placed, options: &Options) -> Result<(Creation, Storage)> {
         let (dataset, sources) = (self.dataset(placed), self.sources(placed));
         let (size, is_flat) = (dataset.datatype.size() as u64, dataset.datatype.is_flat());
-        let mut creation = usual_creation(&sources).unwrap_or(&dataset.creation).clone();
-        // Scale-offset bakes the fill value into its chunks.
-        if !creation.filters.iter().any(|filter| filter.id == codec::SCALE_OFFSET) {
-            creation.fill = (placed.hole_fill.data != dataset.fill().data)
-                .then(|| placed.hole_fill.clone())
-                .or(dataset.creation.fill.clone());
-        }
+        let mut creation = Creation {
+            fill: dataset.creation.fill.clone(),
+            never_fills: !sources.is_empty() && sources.iter().all(|source| source.creation.never_fills),
+            ..usual_creation(&sources, dataset).unwrap_or(&dataset.creation).clone()
+        };
         if placed.is_stacked() {
             creation.chunk.iter_mut().for_each(|chunk| chunk.insert(0, 1));
         }
@@ -68,9 +69,18 @@ impl Plan {
             }
             _ => {}
         }
-        if dataset.shape.is_empty()
-            || creation.chunk.is_none() && creation.filters.is_empty() && asked.is_none() && dataset.max_shape.is_none()
-        {
+        let sparse = has_cells.then(|| SparseCells::find(self, placed, &as_written)).flatten();
+        let may_compress = has_cells
+            && is_flat
+            && options.compress == Compress::Keep
+            && !creation.filters.iter().any(codec::compresses);
+        let needs_chunks = creation.chunk.is_some()
+            || !creation.filters.is_empty()
+            || asked.is_some()
+            || dataset.max_shape.is_some()
+            || sparse.is_some()
+            || may_compress && sparse::needs_compression(dataset.whole().cells(), &sources);
+        if dataset.shape.is_empty() || !needs_chunks {
             let storage = match is_unallocated || dataset.is_empty() {
                 true => Storage::Unallocated,
                 false if is_flat && !options.through_libhdf5 => Storage::Contiguous(0),
@@ -79,27 +89,34 @@ impl Plan {
             return Ok((Creation { chunk: None, filters: Vec::new(), ..creation }, storage));
         }
 
-        let chunk = asked
-            .map(|shape| Dims::from_slice(shape))
-            .or_else(|| self.inherited_chunk(placed, &creation, &options.chunks));
-        let mut chunk = chunk.unwrap_or_else(|| halved(&dataset.shape, size));
+        let mut chunk = match asked {
+            Some(shape) => Dims::from_slice(shape),
+            None => self.choose_chunk(placed, &creation, &options.chunks, sparse.as_ref()),
+        };
         let limits = dataset.max_shape.as_deref().unwrap_or(&dataset.shape);
         izip!(&mut chunk, limits).for_each(|(length, limit)| *length = (*length).min(*limit).max(1));
         let bytes = u32::try_from(Region::whole(&chunk).cells().saturating_mul(size));
-        let (Ok(bytes), ..=MOST_CHUNKS) = (bytes, dataset.whole().on_grid(&chunk).cells()) else {
+        let count = match &sparse {
+            Some(sparse) if asked.is_none() => sparse.chunks_needed(&chunk),
+            _ => dataset.whole().on_grid(&chunk).cells(),
+        };
+        let (Ok(bytes), ..=MOST_CHUNKS) = (bytes, count) else {
             let (path, shape, chunk) = (self.path(placed), Shape(&dataset.shape), Shape(&chunk));
             let message = format!(
                 "{path} of shape {shape} cannot have chunks of {chunk}: the limits are 4 GiB a chunk and {MOST_CHUNKS} chunks"
             );
             return Err(if asked.is_some() { Error::usage(message) } else { Error::inconsistent(message) });
         };
+        let stored_cells = sparse.map_or(dataset.whole().cells(), |sparse| sparse.cells_needed(&chunk));
+        if may_compress && sparse::needs_compression(stored_cells, &sources) {
+            add_deflate(&mut creation, size);
+        }
         creation.chunk = Some(chunk);
         // A lossy filter stays only if it need not run again. Deflate then makes up for it.
         if creation.filters.iter().any(codec::is_lossy) && self.share_lined_up(placed, &creation) < 1.0 {
             creation.filters.retain(|filter| !codec::is_lossy(filter));
             if !creation.filters.iter().any(codec::compresses) {
-                creation.filters.retain(|filter| filter.id != codec::SHUFFLE);
-                creation.filters.splice(..0, codec::shuffle_and_deflate(size as usize, 4));
+                add_deflate(&mut creation, size);
             }
         }
         for filter in &mut creation.filters {
@@ -111,16 +128,30 @@ impl Plan {
     }
 
     /// The parts' chunk shape, improved unless that would cost more than it gains.
-    fn inherited_chunk(&self, placed: &Placed, creation: &Creation, wish: &Chunks) -> Option<Dims> {
-        let (dataset, mut chunk) = (self.dataset(placed), creation.chunk.clone()?);
-        let bytes = |chunk: &Dims| Region::whole(chunk).cells().saturating_mul(dataset.datatype.size() as u64);
+    fn choose_chunk(&self, placed: &Placed, creation: &Creation, wish: &Chunks, sparse: Option<&SparseCells>) -> Dims {
+        let dataset = self.dataset(placed);
         let lined_up = self.share_lined_up(placed, creation);
         let must_pass =
             creation.filters.iter().any(|filter| !has_filter(filter) || codec::is_lossy(filter) && lined_up == 1.0);
-        let is_tiny = bytes(&chunk) < TINY_CHUNK && dataset.bytes() >= GOOD_CHUNK;
-        if *wish == Chunks::Keep || must_pass || dataset.is_empty() {
-            return Some(chunk);
+        let best_if_dense = match &creation.chunk {
+            Some(chunk) if *wish == Chunks::Keep || must_pass || dataset.is_empty() => return chunk.clone(),
+            Some(chunk) => self.improved_chunk(placed, chunk.clone(), creation, lined_up),
+            None => halved(&dataset.shape, dataset.datatype.size() as u64),
+        };
+        let Some(sparse) = sparse.filter(|sparse| !sparse.suit(&best_if_dense)) else { return best_if_dense };
+        match creation.chunk.clone() {
+            // Chunks that line up take no more space than in the parts, and fill values compress to almost nothing.
+            Some(chunk) if lined_up == 1.0 || creation.filters.iter().any(codec::compresses) => chunk,
+            inherited => sparse.shrink(inherited.unwrap_or(best_if_dense)),
         }
+    }
+
+    /// Joins tiny chunks, and evens out those that are mostly padding at the edges.
+    fn improved_chunk(&self, placed: &Placed, mut chunk: Dims, creation: &Creation, lined_up: f64) -> Dims {
+        let dataset = self.dataset(placed);
+        let bytes = |chunk: &Dims| Region::whole(chunk).cells().saturating_mul(dataset.datatype.size() as u64);
+        let may_be_sparse = || self.sources(placed).iter().any(|source| source.storage == Storage::UnlistedChunks);
+        let is_tiny = bytes(&chunk) < TINY_CHUNK && dataset.bytes() >= GOOD_CHUNK && !may_be_sparse();
         while is_tiny && bytes(&chunk) <= GOOD_CHUNK / 2 {
             // Records along an unlimited axis are read and added one at a time, so that axis grows last.
             let is_record =
@@ -140,7 +171,7 @@ impl Plan {
             izip!(&mut chunk, &dataset.shape)
                 .for_each(|(step, length)| *step = length.div_ceil(length.div_ceil(*step)));
         }
-        Some(chunk)
+        chunk
     }
 
     /// The fraction of the pieces' cells that lie in chunks which fit the output's.
@@ -219,11 +250,21 @@ impl Plan {
     }
 }
 
+fn add_deflate(creation: &mut Creation, cell_size: u64) {
+    creation.filters.retain(|filter| filter.id != codec::SHUFFLE);
+    creation.filters.splice(..0, codec::shuffle_and_deflate(cell_size as usize, 4));
+}
+
 /// The chunking that most cells have, among the filtered pieces if there are any.
-fn usual_creation<'a>(sources: &[&'a Dataset]) -> Option<&'a Creation> {
+fn usual_creation<'a>(sources: &[&'a Dataset], output: &Dataset) -> Option<&'a Creation> {
     let mut kinds: Vec<(&Creation, u64)> = Vec::new();
     for source in sources.iter().filter(|source| source.creation.chunk.is_some()) {
         let creation = &*source.creation;
+        // Scale-offset bakes the fill value into its chunks, so they would read wrongly under another.
+        let has_scale_offset = creation.filters.iter().any(|filter| filter.id == codec::SCALE_OFFSET);
+        if has_scale_offset && creation.fill != output.creation.fill {
+            continue;
+        }
         // Irregular pieces can each have a chunk shape of their own, and then none is better than another.
         match kinds.iter().position(|(known, _)| {
             known.chunk == creation.chunk && codec::interchangeable(&known.filters, &creation.filters)

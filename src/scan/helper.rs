@@ -58,8 +58,7 @@ pub fn serve_scans() -> io::Result<()> {
             request => request?,
         };
         let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
-        // Reading far ahead costs little beside libhdf5, so the storage is taken to be slow.
-        send(&mut answers, &caught(|| super::scan_here(&scanner, &paths, true)))?;
+        send(&mut answers, &caught(|| super::scan_here(&scanner, &paths)))?;
     }
 }
 
