@@ -11,6 +11,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod codec;
 mod convention;
 mod copy;
@@ -38,21 +41,27 @@ mod sys;
 mod team;
 mod text;
 mod verify;
+mod words;
 mod workers;
 
 use std::path::{Path, PathBuf};
 
+#[doc(hidden)]
 pub use error::caught;
 pub use error::{Error, ErrorKind, Result};
 pub use inspect::inspect;
 pub use open::open;
+use options::Operation;
 pub use options::{AxisOrder, Chunks, Compress, Options, Shard, Size};
 pub use progress::Progress;
 pub use provenance::{PartRecord, Provenance};
 pub use report::{Missing, Outcome, Report, Status};
+#[doc(hidden)]
 pub use run::abandon;
+#[doc(hidden)]
 pub use scan::serve_scans;
 use team::Team;
+#[doc(hidden)]
 pub use text::printable;
 
 /// Merges all inputs, as one set, into `output`. The name then holds a whole file, or is as it was.
@@ -65,11 +74,13 @@ pub fn merge(
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Report> {
+    options.check_for(Operation::Merge)?;
     run::merge(&paths(inputs), output.as_ref(), options, progress, Team::default())
 }
 
 /// Finds every set among the inputs, and merges each beside its parts or under [`Options::output_dir`]. A bad set
-/// does not stop the others: it has an error in its [`Outcome`].
+/// does not stop the others: it has an error in its [`Outcome`]. [`Progress::passed_over`] is told of the HDF5 and
+/// netCDF files that belong to no set.
 ///
 /// # Errors
 /// If the options are wrong, an input cannot be listed, or there is no set.
@@ -78,6 +89,7 @@ pub fn merge_all(
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Vec<Outcome>> {
+    options.check_for(Operation::Merge)?;
     run::merge_all(&paths(inputs), options, progress, Team::default())
 }
 
@@ -92,6 +104,7 @@ pub fn verify(
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Report> {
+    options.check_for(Operation::Verify)?;
     run::verify(merged.as_ref(), &paths(inputs), options, progress, Team::default())
 }
 

@@ -19,6 +19,7 @@ impl Options {
     ///
     /// # Errors
     /// If a name is unknown, or a value does not fit.
+    #[doc(hidden)]
     pub fn from_named(named: impl IntoIterator<Item = (String, Value)>) -> Result<Self> {
         let mut accepted = Map::new();
         for (name, value) in named.into_iter().filter(|(_, value)| !value.is_null()) {

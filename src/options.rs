@@ -22,7 +22,7 @@ pub struct Options {
     pub offset_attr: Option<String>,
     /// The attribute that holds the size of the whole, in place of `global_shape`.
     pub shape_attr: Option<String>,
-    /// Ghost layers to drop: one number, one an axis, or a low and a high one an axis.
+    /// Ghost layers to drop: one number, one per axis, or a low and a high one per axis.
     pub ghost: Vec<u64>,
     /// The index of the first cell: 0 or 1.
     pub index_base: Option<u8>,
@@ -40,7 +40,7 @@ pub struct Options {
     pub layout: Option<PathBuf>,
     /// How parts are named, such as `base_{rank}_{step}.h5`.
     pub pattern: Option<String>,
-    /// Globs of files to leave alone, such as checkpoints.
+    /// Globs of files to leave alone, such as checkpoints. One without a slash matches a name at any depth.
     pub skip: Vec<String>,
 
     /// Where merged files go when no single output is named, in place of beside their parts.
@@ -81,12 +81,13 @@ pub struct Options {
     pub shard: Option<Shard>,
     /// Move all data through libhdf5: slower, but independent of our own addresses and deflate.
     pub through_libhdf5: bool,
-    /// A program and its arguments that call [`serve_scans`](crate::serve_scans). libhdf5 works on one thread, so
-    /// many parts are scanned faster with such helper processes.
+    /// The command that starts a helper process, such as `["h5stitch", "scan-helper"]`. libhdf5 works on one thread, so
+    /// many parts are scanned faster with helpers.
     #[serde(skip)]
     pub scan_helper: Vec<OsString>,
     /// The fewest parts that are worth starting the helper for, if it starts more slowly than the command.
     #[serde(skip)]
+    #[doc(hidden)]
     pub scan_helper_parts: Option<usize>,
     /// The other ranks that run on this one's cores.
     #[serde(skip)]
@@ -110,12 +111,54 @@ impl Options {
             "--expect-parts is at least 1"
         } else if self.memory.is_some_and(|memory| memory.0 < 1 << 20) {
             "--memory is at least 1MiB"
+        } else if matches!(self.compress, Compress::Deflate(level) if !DEFLATE_LEVELS.contains(&level)) {
+            "--compress takes a deflate level from 1 to 9"
+        } else if matches!(&self.chunks, Chunks::Shape(lengths) if lengths.is_empty() || lengths.contains(&0)) {
+            "--chunks needs one length per axis, each at least 1"
         } else {
             return Ok(());
         };
         Err(Error::usage(fault))
     }
+
+    /// Refuses the options that an operation has no use for, as the command refuses such flags.
+    pub(crate) fn check_for(&self, operation: Operation) -> Result<()> {
+        use Operation::{Inspect, Merge, Open, Verify};
+        let uses: [(&str, bool, &[Operation]); 13] = [
+            ("--output-dir", self.output_dir.is_some(), &[Merge]),
+            ("--shard", self.shard.is_some(), &[Merge]),
+            ("--force", self.force, &[Merge]),
+            ("--delete-inputs", self.delete_inputs, &[Merge]),
+            ("--finished", self.finished, &[Merge]),
+            ("--no-sync", self.no_sync, &[Merge]),
+            ("--dry-run", self.dry_run, &[Merge]),
+            ("--verify", self.verify, &[Merge, Verify]),
+            ("--compress", self.compress != Compress::default(), &[Merge, Verify, Inspect]),
+            ("--chunks", self.chunks != Chunks::default(), &[Merge, Verify, Inspect]),
+            ("--through-libhdf5", self.through_libhdf5, &[Merge, Verify, Open]),
+            ("--skip", !self.skip.is_empty(), &[Merge, Inspect, Open]),
+            ("--check-ghosts", self.check_ghosts, &[Inspect]),
+        ];
+        match uses.iter().find(|(_, is_set, users)| *is_set && !users.contains(&operation)) {
+            Some((flag, ..)) => {
+                Err(Error::usage(format_args!("{flag} is not an option of {}", crate::words::variant(operation))))
+            }
+            None => Ok(()),
+        }
+    }
 }
+
+/// What a caller asks the library to do.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Operation {
+    Merge,
+    Verify,
+    Inspect,
+    Open,
+}
+
+const DEFLATE_LEVELS: std::ops::RangeInclusive<u32> = 1..=9;
 
 /// Recorded beside the layout file's path, so that a rerun notices an edit.
 const LAYOUT_HASH: &str = "layout_hash";
@@ -201,7 +244,7 @@ impl FromStr for Compress {
             ("keep", _) => Ok(Self::Keep),
             ("none", _) => Ok(Self::None),
             ("deflate", _) => Ok(Self::Deflate(4)),
-            (_, Some(Ok(level @ 1..=9))) => Ok(Self::Deflate(level)),
+            (_, Some(Ok(level))) if DEFLATE_LEVELS.contains(&level) => Ok(Self::Deflate(level)),
             _ => Err(Error::usage(format_args!("compression is keep, none or deflate[:1-9], not '{text}'"))),
         }
     }

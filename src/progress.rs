@@ -8,7 +8,8 @@ pub trait Progress: Sync {
     /// The inputs hold so many sets.
     fn found(&self, _sets: usize) {}
 
-    /// These HDF5 and netCDF files among the inputs belong to no set, and are left alone.
+    /// These HDF5 and netCDF files among the inputs belong to no set, and are left alone. Merged files, companions and
+    /// files that [`skip`](crate::Options::skip) matches are not among them.
     fn passed_over(&self, _files: &[std::path::PathBuf]) {}
 
     /// So many more bytes are to be copied or verified. It is called once for each set that has any.

@@ -89,6 +89,7 @@ pub struct Outcome {
 
 impl Outcome {
     /// The set as `--json` lists it: its report, or the status `failed` with the error.
+    #[doc(hidden)]
     pub fn to_json(&self) -> serde_json::Value {
         match &self.result {
             Ok(report) => json!(report),

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use h5stitch::open::{Datatype, Kind, Set, Slice};
-use h5stitch::{ErrorKind, Options, Progress, Status};
+use h5stitch::{Chunks, Compress, ErrorKind, Options, Progress, Status};
 use rayon::prelude::*;
 
 const SAMPLE: [&str; 1] = ["testdata/cholla/0.h5.*"];
@@ -81,6 +81,45 @@ fn what_does_not_fit_is_a_usage_error() {
         density.read_bytes(&[], &mut [0; 8], &()).err(),
     ];
     assert_eq!(errors.map(|error| error.map(|error| error.kind())), [Some(ErrorKind::Usage); 8]);
+}
+
+fn options_with(change: fn(&mut Options)) -> Options {
+    let mut options = Options::default();
+    change(&mut options);
+    options
+}
+
+#[test]
+fn values_that_the_command_refuses_are_refused() {
+    let scratch = tempfile::tempdir().unwrap();
+    let changes: [fn(&mut Options); 8] = [
+        |options| options.compress = Compress::Deflate(0),
+        |options| options.compress = Compress::Deflate(10),
+        |options| options.chunks = Chunks::Shape(vec![4, 0, 4]),
+        |options| options.chunks = Chunks::Shape(Vec::new()),
+        |options| options.skip = vec!["[".into()],
+        |options| options.threads = Some(0),
+        |options| options.output_dir = Some("out".into()),
+        |options| options.check_ghosts = true,
+    ];
+    for options in changes.map(options_with) {
+        let error = h5stitch::merge(SAMPLE, scratch.path().join("0.h5"), &options, &()).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Usage, "{options:?}");
+    }
+    assert_eq!(scratch.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn an_option_that_a_call_would_ignore_is_refused() {
+    let options = options_with(|options| options.delete_inputs = true);
+    let errors = [
+        ("verify", h5stitch::verify("0.h5", SAMPLE, &options, &()).unwrap_err()),
+        ("inspect", h5stitch::inspect(SAMPLE, &options, &()).unwrap_err()),
+        ("open", h5stitch::open(SAMPLE, &options, &()).unwrap_err()),
+    ];
+    for (call, error) in errors {
+        assert_eq!(error.message(), format!("--delete-inputs is not an option of {call}"));
+    }
 }
 
 #[test]

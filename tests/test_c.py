@@ -78,6 +78,7 @@ class Library:
     def __init__(self):
         self.raw = ctypes.CDLL(LIBRARY)
         self.raw.h5stitch_message.restype = self.raw.h5stitch_report.restype = ctypes.c_char_p
+        self.raw.h5stitch_passed_over.restype = ctypes.c_char_p
 
     def __call__(self, name, *arguments, status=0):
         def converted(value):
@@ -130,6 +131,13 @@ def test_without_an_output_all_sets_are_merged(tmp_path, call, parts):
     call("merge", [tmp_path], 1, None, None, status=INCOMPLETE)
     assert [found["status"] for found in call.report()] == ["failed", "merged"]
     assert_same(read(tmp_path / "dump.h5", "E"), WHOLE)
+
+
+def test_the_files_that_are_passed_over(tmp_path, call, parts):
+    whole = write_blocks(tmp_path, {"E": WHOLE}, (1,), name="mesh")[0].rename(tmp_path / "mesh.h5")
+    for options, expected in ("finished = true", [str(whole)]), ("skip = 'mesh*'", []):
+        call("merge", [tmp_path], 1, None, options)
+        assert json.loads(call.raw.h5stitch_passed_over()) == expected
 
 
 def test_bad_arguments_are_refused(tmp_path, call, parts):

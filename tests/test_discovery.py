@@ -5,10 +5,11 @@ import shutil
 
 import faults
 import h5py
+import netcdf_sets
 import numpy as np
 import pytest
 from dumps import Dump, document, names, statuses
-from support import INCOMPLETE, INCONSISTENT, OUTPUT, USAGE, assert_same, read, run, snapshot, write_blocks
+from support import INCOMPLETE, INCONSISTENT, OUTPUT, TESTDATA, USAGE, assert_same, read, run, snapshot, write_blocks
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,13 @@ from support import INCOMPLETE, INCONSISTENT, OUTPUT, USAGE, assert_same, read, 
         ("h_s{step}/h_s{step}_p{rank}.h5", "h_s{step}.h5"),
         ("base_obj_{rank}_{step}.h5", "base_obj_{step}.h5"),
         ("id{rank}/fields{step}.h5", "fields{step}.h5"),
+        ("Rank{rank}/fields{step}.h5", "fields{step}.h5"),
+        ("PROCESSOR_{rank}/fields{step}.h5", "fields{step}.h5"),
+        ("{rank}/fields{step}.h5", "fields{step}.h5"),
+        ("{rank}/u_{rank}_{step}.h5", "u_{step}.h5"),
+        ("processor{rank}/{step}.h5.{rank}", "{step}.h5"),
+        ("{step}/u{step}_{rank}.h5", "{step}/u{step}.h5"),
+        ("{step}/{step}.h5.{rank}", "{step}/{step}.h5"),
         ("3d_rank{rank}_t{step}.h5", "3d_t{step}.h5"),
         ("dump{step}.{rank}", "dump{step}"),
     ],
@@ -244,3 +252,149 @@ def test_rows_whose_time_is_text_are_not_joined_over_time(tmp_path):
             dump["x"] = [step]
             dump.attrs.update(concat_axis=0, time=f"day {step}")
     assert "could be the rank" in run("merge", tmp_path, code=INCONSISTENT).stderr
+
+
+def write_rows(path, row, **attributes):
+    path.parent.mkdir(exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file["x"] = [row]
+        file.attrs.update(attributes, concat_axis=0)
+
+
+def test_a_word_that_only_contains_iter_is_no_clock(tmp_path):
+    for rank, step in np.ndindex(2, 3):
+        write_rows(tmp_path / f"p_{rank}_{step}.h5", 10 * step + rank, limiter="minmod", seed=rank)
+    assert "could be the rank" in run("merge", tmp_path, code=INCONSISTENT).stderr
+    assert len(names(tmp_path)) == 6
+
+
+def test_daily_files_that_state_a_count_are_refused(tmp_path):
+    for day in range(3):
+        write_rows(tmp_path / f"out_{day}.h5", day, date=f"2020-01-0{day + 1}", nranks=3)
+    assert statuses(tmp_path, code=INCONSISTENT) == {"out.h5": "failed"}
+
+
+def test_rank_folders_are_found_again_when_one_part_is_left(tmp_path):
+    for rank, part in enumerate(write_blocks(tmp_path, {"u": np.arange(8.0)}, (2,))):
+        (tmp_path / str(rank)).mkdir()
+        part.rename(tmp_path / f"{rank}/u.h5")
+    run("merge", tmp_path)
+    (tmp_path / "0/u.h5").unlink()
+    assert statuses(tmp_path, "--delete-inputs") == {"u.h5": "already_merged"}
+    assert list(snapshot(tmp_path)) == [tmp_path / "u.h5"]
+
+
+def test_numbered_folders_of_ensemble_members_are_not_ranks(tmp_path):
+    for member in range(2):
+        write_rows(tmp_path / f"{member}/whole.h5", member)
+        for rank in range(2):
+            write_rows(tmp_path / f"{member}/p_{rank}.h5", 10 * member + rank, rank=rank, nranks=2)
+    assert document("merge", ".", cwd=tmp_path)["passed_over"] == ["0/whole.h5", "1/whole.h5"]
+    assert [read(tmp_path / f"{member}/p.h5", "x").tolist() for member in range(2)] == [[0, 1], [10, 11]]
+
+
+@pytest.mark.parametrize("code", [netcdf_sets.roms, netcdf_sets.nemo])
+@pytest.mark.parametrize("grids", [["", ".1"], ["", ".1", ".2"], [".1", ".2"]])
+def test_nested_grids(tmp_path, code, grids):
+    folder, wholes = tmp_path / "run", {}
+    folder.mkdir()
+    for index, grid in enumerate(grids):
+        tiles = code(tmp_path / f"grid{index}", shape=(8, 12 + 6 * index))
+        wholes[tiles.whole.name + grid] = tiles.whole
+        for part in tiles.parts:
+            part.rename(folder / (part.name + grid))
+        netcdf_sets.ocean("y", "x", (2, 2), 0).write(folder / f"grd.nc{grid}")
+    for flags, status in ([], "merged"), (["--delete-inputs"], "already_merged"), ([], "already_merged"):
+        assert statuses(folder, "--finished", *flags) == dict.fromkeys(wholes, status)
+    assert set(names(folder)) == {*wholes, *(f"grd.nc{grid}" for grid in grids)}
+    for name, whole in wholes.items():
+        assert_same(read(folder / name, "temp"), read(whole, "temp"))
+
+
+def test_netcdf_ranks_that_count_from_one_are_no_nested_grids(tmp_path):
+    for step in range(2):
+        for rank, part in enumerate(netcdf_sets.fms(tmp_path / "run", step).parts):
+            part.rename(part.with_suffix(f".{rank + 1}"))
+    assert statuses(tmp_path / "run") == {"ocean_0.nc": "merged", "ocean_1.nc": "merged"}
+
+
+def test_whole_files_are_counted_and_listed(tmp_path):
+    whole = ["classic.nc", "mesh", *(f"probe_{step}.h5" for step in range(10))]
+    netcdf_sets.ocean("y", "x", (2, 2), 0, form="NETCDF3_CLASSIC").write(tmp_path / whole[0])
+    for time, name in enumerate(whole[1:]):
+        write_rows(tmp_path / name, 0, time=time)
+    (tmp_path / "notes.txt").write_text("text")
+    assert document("merge", ".", cwd=tmp_path, code=INCOMPLETE)["passed_over"] == whole
+    Dump(tmp_path)
+    log = run("merge", ".", cwd=tmp_path).stderr
+    assert "passed over 12 HDF5 or netCDF files in no set: classic.nc, mesh, " in log and "and 4 more" in log
+    for command in "inspect", "merge":
+        assert document(command, ".", cwd=tmp_path)["passed_over"] == whole
+    assert document("merge", ".", "-o", "0.h5", cwd=tmp_path)["passed_over"] == [f"./{name}" for name in whole]
+    assert document("merge", ".", "--skip", "probe*", "--delete-inputs", cwd=tmp_path)["passed_over"] == whole[:2]
+    assert run("merge", tmp_path, "-q").stderr == ""
+
+
+def test_a_companion_is_not_passed_over(tmp_path):
+    shutil.copytree(TESTDATA / "dedalus3", tmp_path / "run")
+    for flags in [], ["--output-dir", tmp_path / "out"]:
+        assert document("merge", tmp_path / "run", "--dry-run", "--finished", *flags)["passed_over"] == []
+
+
+@pytest.mark.parametrize(
+    ("attributes", "reason"),
+    [
+        ({"rank": 0, "nranks": 4}, "it is rank 0 of 4"),
+        ({"rank": 2, "concat_axis": 0}, "it is rank 2"),
+        ({"nranks": 4, "concat_axis": 0}, "it is one of 4 parts"),
+        ({"global_offset": [0], "global_shape": [4]}, "it holds only a piece"),
+        ({"global_offset": [0], "global_shape": [2], "rank": 0, "nranks": 1}, None),
+        ({"nranks": 4}, None),
+    ],
+)
+def test_a_part_that_belongs_to_no_set_fails_the_run_but_does_not_stop_it(tmp_path, attributes, reason):
+    dump = Dump(tmp_path)
+    with h5py.File(tmp_path / "east", "w") as file:
+        file["x"] = [1, 2]
+        file.attrs.update(attributes)
+    log = run("merge", tmp_path, "--delete-inputs", code=INCOMPLETE if reason else 0).stderr
+    assert (f"east belongs to no set, although {reason or ''}" in log) == bool(reason)
+    dump.assert_replaced_by_output()
+    run("merge", tmp_path, "--skip", "east")
+
+
+def test_a_classic_netcdf_part_that_belongs_to_no_set(tmp_path):
+    Dump(tmp_path / "run")
+    netcdf_sets.fms(tmp_path / "tiles", form="NETCDF3_CLASSIC").parts[0].rename(tmp_path / "run/tile.nc")
+    assert statuses(tmp_path / "run", code=INCOMPLETE) == {"0.h5": "merged", "tile.nc": "failed"}
+
+
+@pytest.mark.parametrize("inputs", [".", "**/*.h5*"])
+def test_skipped_files_are_neither_merged_nor_deleted(tmp_path, inputs):
+    dump, kept = Dump(tmp_path), [Dump(tmp_path / "a", name="chk.h5.{rank}"), Dump(tmp_path / "a/restart/b")]
+    run("merge", tmp_path / "a/restart")
+    before, flags = snapshot(tmp_path / "a"), ["--skip", "chk*", "--skip", "restart"]
+    assert len(document("inspect", inputs, *flags, cwd=tmp_path)["sets"]) == 1
+    assert statuses(inputs, *flags, "--delete-inputs", cwd=tmp_path) == {"0.h5": "merged"}
+    dump.assert_replaced_by_output()
+    assert snapshot(tmp_path / "a") == before
+    run("merge", "a", "-o", "one.h5", "--skip", "restart", cwd=tmp_path)
+    kept[0].assert_merged(tmp_path / "one.h5")
+
+
+def test_skip_protects_either_side_of_an_earlier_merge(tmp_path):
+    Dump(tmp_path)
+    run("merge", tmp_path)
+    before = snapshot(tmp_path)
+    assert "--skip matches 4 files" in run("merge", tmp_path, "--skip", "0.h5.*", code=INCOMPLETE).stderr
+    for output in [], ["-o", tmp_path / "0.h5"]:
+        run("merge", tmp_path, *output, "--skip", "0.h5", "--force", "--delete-inputs", code=OUTPUT)
+    assert snapshot(tmp_path) == before
+    assert "not a glob" in run("merge", tmp_path, "--skip", "[", code=USAGE).stderr
+
+
+def test_a_pair_with_a_blank_part_is_not_passed_over(tmp_path):
+    write_rows(tmp_path / "p_0.h5", 0, time=1)
+    h5py.File(tmp_path / "p_1.h5", "w").close()
+    found = document("merge", tmp_path, "--dry-run", code=None)
+    assert ([one["output"] for one in found["sets"]], found["passed_over"]) == ([str(tmp_path / "p.h5")], [])

@@ -110,6 +110,18 @@ def test_merge_all_finishes_the_good_sets_and_then_raises(tmp_path):
     assert_same(read(tmp_path / "1.h5", "E"), WHOLE)
 
 
+def test_the_files_that_are_passed_over(tmp_path):
+    [whole] = write_blocks(tmp_path, {"E": WHOLE}, (1,))
+    whole = whole.rename(tmp_path / "mesh.h5")
+    with pytest.raises(h5stitch.IncompleteError) as caught:
+        h5stitch.merge_all(tmp_path)
+    assert caught.value.passed_over == [str(whole)]
+    write_blocks(tmp_path, {"E": WHOLE}, (3,))
+    for sets in h5stitch.inspect(tmp_path), pickle.loads(pickle.dumps(h5stitch.merge_all(tmp_path, finished=True))):
+        assert (len(sets), sets.passed_over) == (1, [str(whole)])
+    assert h5stitch.merge_all(tmp_path, skip="mesh*").passed_over == []
+
+
 @pytest.fixture(scope="module")
 def slow_parts(tmp_path_factory):
     """Enough for several seconds of deflating."""

@@ -14,27 +14,27 @@ use crate::session::Session;
 use crate::{progress, text};
 
 /// Among more files than this, only those that are named like HDF5 files are opened.
-const MOST_FILES_OPENED_BLINDLY: usize = 1000;
+const MOST_FILES_OF_ANY_NAME: usize = 1000;
 
 pub struct Finished<'a> {
     pub outputs: Vec<(PathBuf, Provenance)>,
     /// The globs that match no file, and none that was merged either.
-    pub vain_globs: Vec<&'a Glob>,
+    pub unmatched_globs: Vec<&'a Glob>,
 }
 
 /// `others` are the inputs that are in no set.
 pub fn find<'a>(
     listing: &'a Listing,
-    others: Vec<PathBuf>,
+    others: &[PathBuf],
     sets: &[FoundSet],
     session: &Session,
 ) -> Result<Finished<'a>> {
     let real = &mut RealFolders::default();
     let mut seen: HashSet<PathBuf> = sets.iter().map(|set| real.path(&set.output)).collect();
     let nearby = nearby_files(listing, session.options.output_dir.as_deref());
-    let files = others.into_iter().map(|path| (path, true)).chain(nearby.into_iter().map(|path| (path, false)));
+    let files = others.iter().map(|path| (path.clone(), true)).chain(nearby.into_iter().map(|path| (path, false)));
     let mut files = files.filter(|(path, _)| seen.insert(real.path(path))).collect_vec();
-    if files.len() > MOST_FILES_OPENED_BLINDLY {
+    if files.len() > MOST_FILES_OF_ANY_NAME {
         files.retain(|(path, _)| Name::new(path).has_hdf5_extension());
     }
     let read =
@@ -48,19 +48,19 @@ pub fn find<'a>(
     }
     // The globs that would match a part if it were still there. The run may have been moved since.
     let globs_of = |output_folder: &Path, record: &Provenance, part: &str| {
-        let (was, may_be) =
+        let (recorded, beside_output) =
             (text::to_path(&record.folder).join(text::to_path(part)), output_folder.join(text::to_path(part)));
-        let homes = [Some(was), session.options.output_dir.is_none().then_some(may_be)];
-        let tried = homes.iter().flatten().filter_map(|part| globs.get(part.parent()?)).flatten().copied();
+        let places = [Some(recorded), session.options.output_dir.is_none().then_some(beside_output)];
+        let tried = places.iter().flatten().filter_map(|part| globs.get(part.parent()?)).flatten().copied();
         tried.filter(|&glob| listing.globs[glob].matches_name(part.rsplit('/').next().unwrap_or(part))).collect_vec()
     };
-    let mut is_vain = listing.globs.iter().map(|glob| glob.matches_nothing).collect_vec();
+    let mut is_unmatched = listing.globs.iter().map(|glob| glob.matches_nothing).collect_vec();
     let mut outputs = Vec::new();
     for ((path, is_input), record) in files.into_iter().zip(records) {
         let Some(record) = record else { continue };
         let matching = record.parts.first().map(|first| globs_of(real.folder_of(&path), &record, &first.name));
         let matching = matching.unwrap_or_default();
-        matching.iter().for_each(|&glob| is_vain[glob] = false);
+        matching.iter().for_each(|&glob| is_unmatched[glob] = false);
         if is_input
             || !matching.is_empty()
             || text::to_path(&record.folder).ancestors().any(|above| folders.contains(above))
@@ -68,19 +68,24 @@ pub fn find<'a>(
             outputs.push((path, record));
         }
     }
-    // Rarely, a glob stands only for some later ranks.
-    if is_vain.contains(&true) {
+    // Only the first part of each record was tried so far, but a glob may match only later ranks.
+    if is_unmatched.contains(&true) {
         for (path, record) in &outputs {
             let folder = real.folder_of(path);
             record
                 .parts
                 .iter()
                 .flat_map(|part| globs_of(folder, record, &part.name))
-                .for_each(|glob| is_vain[glob] = false);
+                .for_each(|glob| is_unmatched[glob] = false);
         }
     }
-    let vain_globs = listing.globs.iter().zip(is_vain).filter_map(|(glob, is_vain)| is_vain.then_some(glob)).collect();
-    Ok(Finished { outputs, vain_globs })
+    let unmatched_globs = listing
+        .globs
+        .iter()
+        .zip(is_unmatched)
+        .filter_map(|(glob, is_unmatched)| is_unmatched.then_some(glob))
+        .collect();
+    Ok(Finished { outputs, unmatched_globs })
 }
 
 /// The files in the places where outputs of these inputs would be.

@@ -11,7 +11,7 @@ use crate::workers::Workers;
 use crate::{names, text};
 
 const DEEPEST_FOLDER: usize = 64;
-/// A copy of a part that someone has set aside is no part.
+/// The suffixes of backup copies, which must not be taken for parts.
 const SPARE_COPIES: [&str; 5] = ["~", ".bak", ".old", ".orig", ".tmp"];
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct Listing {
     pub absent: Vec<PathBuf>,
     pub globs: Vec<Glob>,
     pub folders: Vec<PathBuf>,
-    /// For each folder that could not be listed.
+    /// One error for each folder that could not be listed.
     pub faults: Vec<Error>,
     /// The folders that the inputs start from.
     bases: Vec<PathBuf>,
@@ -32,28 +32,28 @@ pub struct Listing {
 
 pub struct Glob {
     pub text: PathBuf,
-    /// The folders that its last step was tried in.
+    /// The folders in which its last component was looked for.
     pub folders: Vec<PathBuf>,
     pub matches_nothing: bool,
-    last: Step,
+    last: GlobComponent,
 }
 
-/// One name of a glob. The `glob` crate's own walk would pass over names that are not UTF-8.
-struct Step {
+/// One component of a glob. The `glob` crate's own walk would pass over names that are not UTF-8.
+struct GlobComponent {
     text: String,
     pattern: Option<glob::Pattern>,
 }
 
-impl Step {
-    fn new(step: Component) -> Self {
-        let text = text::from_path(step);
+impl GlobComponent {
+    fn new(component: Component) -> Self {
+        let text = text::from_path(component);
         // As in a shell, `**` within a name is `*`, and a bracket that is never closed stands for itself.
         let single: String = text.chars().dedup_by(|a, b| (*a, *b) == ('*', '*')).collect();
         let pattern = glob::Pattern::new(&single).or_else(|_| glob::Pattern::new(&single.replace('[', "[[]")));
         Self { pattern: pattern.ok(), text }
     }
 
-    /// A folder may have brackets in its own name.
+    /// A name may have brackets of its own, so the text also stands for itself.
     fn matches(&self, name: &str) -> bool {
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         name == self.text || self.pattern.as_ref().is_some_and(|pattern| pattern.matches_with(name, options))
@@ -104,17 +104,19 @@ impl Listing {
     }
 
     fn add_glob(&mut self, glob: &Path, workers: &Workers) -> Result<()> {
-        let steps = glob.components().collect_vec();
+        let components = glob.components().collect_vec();
         let (mut folders, mut matches) = (Vec::new(), vec![PathBuf::new()]);
-        for &step in &steps {
+        for &component in &components {
             folders = std::mem::take(&mut matches);
-            folders.iter().for_each(|folder| self.follow(folder, step, &mut matches));
+            folders.iter().for_each(|folder| self.follow(folder, component, &mut matches));
         }
         workers.probe(&matches);
         let kinds = workers.for_files(&matches, |path| Ok(path.symlink_metadata().ok().map(|_| path.is_dir())))?;
-        let fixed: PathBuf = steps[..steps.len() - 1].iter().take_while(|step| !is_glob(step.as_ref())).collect();
+        let fixed: PathBuf =
+            components[..components.len() - 1].iter().take_while(|component| !is_glob(component.as_ref())).collect();
         self.bases.push(fixed);
-        let (last, matches_nothing) = (Step::new(steps[steps.len() - 1]), kinds.iter().all(Option::is_none));
+        let (last, matches_nothing) =
+            (GlobComponent::new(components[components.len() - 1]), kinds.iter().all(Option::is_none));
         self.globs.push(Glob { text: glob.to_owned(), folders, matches_nothing, last });
         for (path, is_folder) in matches.into_iter().zip(kinds) {
             match is_folder {
@@ -126,17 +128,19 @@ impl Listing {
         Ok(())
     }
 
-    /// Adds what one step of a glob leads to from a folder.
-    fn follow(&mut self, folder: &Path, step: Component, matches: &mut Vec<PathBuf>) {
-        if step.as_os_str() == "**" {
+    /// Adds what one component of a glob leads to from a folder.
+    fn follow(&mut self, folder: &Path, component: Component, matches: &mut Vec<PathBuf>) {
+        if component.as_os_str() == "**" {
             let mut below = Self::default();
             below.walk(folder, DEEPEST_FOLDER, matches);
             self.faults.append(&mut below.faults);
-        } else if is_glob(step.as_ref()) {
-            let (step, names) = (Step::new(step), self.entries(folder).into_iter().map(|entry| entry.file_name()));
-            matches.extend(names.filter(|name| step.matches(&text::from_path(name))).map(|name| folder.join(name)));
+        } else if is_glob(component.as_ref()) {
+            let (component, names) =
+                (GlobComponent::new(component), self.entries(folder).into_iter().map(|entry| entry.file_name()));
+            matches
+                .extend(names.filter(|name| component.matches(&text::from_path(name))).map(|name| folder.join(name)));
         } else {
-            matches.push(folder.join(step));
+            matches.push(folder.join(component));
         }
     }
 
@@ -185,7 +189,7 @@ fn read_list(input: &Path) -> Result<Vec<PathBuf>> {
     let bytes = std::fs::read(if list == Path::new("-") { Path::new("/dev/stdin") } else { &list });
     let bytes = bytes.map_err(|cause| Error::unreadable(&list, cause))?;
     if bytes.contains(&0) {
-        return Err(Error::usage(format_args!("{} is not a list of names, one a line", list.display())).about(&list));
+        return Err(Error::usage(format_args!("{} is not a list of names, one per line", list.display())).about(&list));
     }
     let lines = text::from_bytes(&bytes);
     Ok(lines.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim().is_empty()).map(text::to_path).collect())

@@ -1,10 +1,15 @@
 //! Finds the sets among the inputs, and names their outputs.
 
 mod clocks;
-mod confirm;
+mod evidence;
+mod family;
 mod finished;
+mod grouping;
 mod inputs;
+mod leftovers;
+mod rank_folders;
 mod siblings;
+mod skip;
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
@@ -12,6 +17,7 @@ use std::path::{Component, Path, PathBuf};
 use inputs::Listing;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use skip::Skip;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::h5::{Signature, signature};
@@ -20,7 +26,7 @@ use crate::names::{self, Numbering, RealFolders};
 use crate::plan::Siblings;
 use crate::provenance::Provenance;
 use crate::session::Session;
-use crate::text;
+use crate::{text, words};
 
 /// The files of one dump, and the name of their merged file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +53,10 @@ pub struct FoundRun {
     /// The HDF5 and netCDF files that are neither in a set nor merged from one.
     #[serde(with = "crate::text::paths")]
     pub passed_over: Vec<PathBuf>,
+    /// How many of `sets` are only errors about files that declare themselves parts but belong to no set.
+    pub stray_parts: usize,
+    /// How many of `files` were left alone for `--skip`.
+    pub skipped: usize,
 }
 
 impl FoundSet {
@@ -61,10 +71,16 @@ impl FoundSet {
     }
 }
 
-/// All inputs as one set. Of a folder, that is its one set, or else its HDF5 files.
+/// Takes all inputs as one set. A folder stands for the one set in it, or for all its HDF5 files if it has no set.
 pub fn one_set(inputs: &[PathBuf], output: &Path, session: &Session) -> Result<FoundSet> {
-    let Listing { mut named, found, globs, folders, faults, .. } = Listing::new(inputs, &session.workers)?;
+    let Listing { mut named, mut found, globs, folders, faults, .. } = Listing::new(inputs, &session.workers)?;
     faults.into_iter().next().map_or(Ok(()), Err)?;
+    let mut skip = Skip::new(&session.options.skip)?;
+    if output.exists() && skip.matches(output) {
+        return Err(output_is_skipped(output));
+    }
+    named.retain(|file| !skip.matches(file));
+    found.retain(|file| !skip.matches(file));
     // On a rerun, a glob may match the output, or nothing since its parts have been deleted.
     let record = Provenance::read(output).ok().flatten();
     let merged = record.as_ref().map(Provenance::file_names).unwrap_or_default();
@@ -74,14 +90,22 @@ pub fn one_set(inputs: &[PathBuf], output: &Path, session: &Session) -> Result<F
         return Err(nothing_matches(&glob.text));
     }
     if !found.is_empty() {
-        let (mut sets, others) = confirm::group(found, session, &|_| output.to_owned())?;
+        let (mut sets, others) = grouping::group(found, session, &|_| output.to_owned())?;
         if sets.len() > 1 {
             let names = sets.iter().take(3).map(|set| set.output.display()).format(", ");
             let message = format!("the inputs hold {} sets ({names}), but one is needed here", sets.len());
             return Err(Error::usage(message).hint("name the parts of one; `h5stitch merge` without -o takes them all"));
         }
-        let is_part = |path: &PathBuf| signature(path) != Signature::Other && !Provenance::is_in(path);
-        named.extend(sets.pop().map_or_else(|| others.into_iter().filter(is_part).collect(), |set| set.parts));
+        if sets.is_empty() {
+            let is_part = |path: &PathBuf| signature(path) != Signature::Other && !Provenance::is_in(path);
+            named.extend(others.into_iter().filter(is_part));
+        } else {
+            let real = &mut RealFolders::default();
+            let taken: HashSet<PathBuf> = named.iter().map(|file| real.path(file)).collect();
+            let others = others.into_iter().filter(|file| !taken.contains(&real.path(file))).collect();
+            session.progress.passed_over(&leftovers::examine(others, &sets, session)?.passed_over);
+            named.append(&mut sets[0].parts);
+        }
     }
     if record.is_some() {
         named.retain(|path| path.file_name() != output.file_name() || !crate::sys::is_same_file(path, output));
@@ -89,11 +113,11 @@ pub fn one_set(inputs: &[PathBuf], output: &Path, session: &Session) -> Result<F
     // With no part left, only the place of the inputs shows that this output is theirs. The run may have been moved.
     if let Some(record) = record.filter(|_| !named.iter().any(|part| part.exists())) {
         let first = record.parts.first().map(|part| text::to_path(&record.folder).join(text::to_path(&part.name)));
-        let homes = [first.unwrap_or_default(), names::real_folder(output)];
+        let known_places = [first.unwrap_or_default(), names::real_folder(output)];
         let of_globs = globs.iter().flat_map(|glob| &glob.folders);
         let places =
             folders.iter().chain(of_globs).map(PathBuf::as_path).chain(named.iter().map(|part| names::folder_of(part)));
-        if !places.dedup().map(names::real).any(|place| homes.iter().any(|home| home.starts_with(&place))) {
+        if !places.dedup().map(names::real).any(|place| known_places.iter().any(|known| known.starts_with(&place))) {
             return Err(no_set(inputs).hint(format_args!("{} was merged from {}", output.display(), record.folder)));
         }
     }
@@ -115,9 +139,11 @@ pub fn all_sets(inputs: &[PathBuf], session: &Session) -> Result<FoundRun> {
     if run.sets.is_empty() {
         let advice =
             "-o FILE takes the inputs as one set and says what stands against it; --pattern says how parts are named";
-        return Err(no_set(inputs).hint(advice));
+        session.progress.passed_over(&run.passed_over);
+        let skipped = (run.skipped > 0).then(|| format!("--skip matches {}", words::count(run.skipped, "file")));
+        return Err(skipped.iter().fold(no_set(inputs), Error::hint).hint(advice));
     }
-    // By a hash, not by position: the listing changes while other shards merge and delete.
+    // Sets are dealt out by a hash and not by position, since the listing changes while other shards merge and delete.
     if let Some(shard) = options.shard {
         let real = &mut RealFolders::default();
         run.sets.retain(|set| {
@@ -133,7 +159,7 @@ pub fn all_sets(inputs: &[PathBuf], session: &Session) -> Result<FoundRun> {
 pub fn find_sets(inputs: &[PathBuf], session: &Session) -> Result<FoundRun> {
     let listing = Listing::new(inputs, &session.workers)?;
     let mirror = session.options.output_dir.as_ref().map(|folder| (folder, listing.root()));
-    let target = |beside_parts: &Path| {
+    let output_path = |beside_parts: &Path| {
         let Some((folder, root)) = &mirror else { return beside_parts.to_owned() };
         let below = names::real_folder(beside_parts).strip_prefix(root).map(Path::to_owned).unwrap_or_default();
         folder.join(below).join(beside_parts.file_name().unwrap_or_default())
@@ -141,19 +167,51 @@ pub fn find_sets(inputs: &[PathBuf], session: &Session) -> Result<FoundRun> {
     let tidy = |path: &PathBuf| path.components().filter(|step| *step != Component::CurDir).collect::<PathBuf>();
     let real = &mut RealFolders::default();
     let files = listing.named.iter().chain(&listing.found).map(tidy).unique_by(|path| real.path(path)).collect_vec();
-    let (mut sets, others) = confirm::group(files.clone(), session, &target)?;
-    sets.iter_mut().for_each(|set| set.output = target(&set.output));
+    let mut skip = Skip::new(&session.options.skip)?;
+    let (skipped, wanted): (Vec<PathBuf>, Vec<PathBuf>) = files.iter().cloned().partition(|file| skip.matches(file));
+    let (sets_beside_parts, mut others) = grouping::group(wanted, session, &output_path)?;
+    let mut sets = sets_beside_parts.clone();
+    for set in &mut sets {
+        let beside_parts = std::mem::take(&mut set.output);
+        set.output = output_path(&beside_parts);
+        // A merge replaces or deletes the companion file, which has the name of the output beside the parts.
+        if let Some(file) = [&set.output, &beside_parts].into_iter().find(|file| skip.matches(file) && file.exists()) {
+            set.fault = Some(output_is_skipped(file));
+        }
+    }
     mark_collisions(&mut sets, real);
 
     let in_no_set: HashSet<&PathBuf> = others.iter().filter(|_| !listing.absent.is_empty()).collect();
     let absent = listing.absent.iter().filter(|name| in_no_set.contains(&tidy(name))).collect_vec();
-    let finished = finished::find(&listing, others, &sets, session)?;
+    let finished = finished::find(&listing, &others, &sets, session)?;
     siblings::compare(&mut sets, &finished.outputs, session)?;
-    sets.extend(finished.outputs.iter().map(|(output, _)| FoundSet::new(tidy(output), Vec::new())));
-    let vain = absent.into_iter().chain(finished.vain_globs.iter().map(|glob| &glob.text));
-    sets.extend(vain.map(|input| nothing_matches(input)).chain(listing.faults.iter().cloned()).map(FoundSet::failed));
+
+    let outputs = sets.iter().map(|set| &set.output).chain(finished.outputs.iter().map(|(output, _)| output));
+    let outputs: HashSet<PathBuf> = outputs.map(|output| real.path(output)).collect();
+    others.retain(|file| !outputs.contains(&real.path(file)));
+    let leftovers = leftovers::examine(others, &sets_beside_parts, session)?;
+
+    // A merged file whose parts are skipped must not pass for one whose parts are gone.
+    let skipped: HashSet<PathBuf> = skipped.iter().map(|file| real.path(file)).collect();
+    let has_skipped_part = |record: &Provenance| {
+        let mut parts = record.parts.iter().map(|part| text::to_path(&record.folder).join(text::to_path(&part.name)));
+        !skipped.is_empty() && parts.any(|part| skipped.contains(&part))
+    };
+    let done = finished.outputs.iter().filter(|(output, record)| !skip.matches(output) && !has_skipped_part(record));
+    sets.extend(done.map(|(output, _)| FoundSet::new(tidy(output), Vec::new())));
+
+    let unmatched = absent.into_iter().chain(finished.unmatched_globs.iter().map(|glob| &glob.text));
+    let stray_parts = leftovers.stray_parts.len();
+    let faults = unmatched.map(|input| nothing_matches(input)).chain(listing.faults.iter().cloned());
+    sets.extend(faults.chain(leftovers.stray_parts).map(FoundSet::failed));
     sets.sort_by_cached_key(|set| names::natural_order(&set.output));
-    Ok(FoundRun { sets, files, passed_over: Vec::new() })
+    Ok(FoundRun { sets, files, passed_over: leftovers.passed_over, stray_parts, skipped: skipped.len() })
+}
+
+fn output_is_skipped(file: &Path) -> Error {
+    Error::new(ErrorKind::Output, format_args!("--skip matches {}, but not the parts of its set", file.display()))
+        .about(file)
+        .hint("skip the parts as well, or neither")
 }
 
 fn nothing_matches(input: &Path) -> Error {
@@ -166,6 +224,7 @@ fn no_set(inputs: &[PathBuf]) -> Error {
     Error::incomplete(format_args!("no set of parts was found in {}{more}", first.format(", ")))
 }
 
+/// Refuses the sets whose output would be another set's output, or one of its parts.
 fn mark_collisions(sets: &mut [FoundSet], real: &mut RealFolders) {
     let mut writers: HashMap<PathBuf, Vec<usize>> = HashMap::default();
     for (index, set) in sets.iter().enumerate() {
@@ -177,9 +236,10 @@ fn mark_collisions(sets: &mut [FoundSet], real: &mut RealFolders) {
             faults.insert(writer, format!("it is a part of {}", set.output.display()));
         }
     }
-    for rivals in writers.values().filter(|rivals| rivals.len() > 1) {
-        let firsts = rivals.iter().take(2).map(|&index| sets[index].parts[0].display()).join(" and ");
-        faults.extend(rivals.iter().map(|&index| (index, format!("the sets of {firsts} would both have that name"))));
+    for claimants in writers.values().filter(|claimants| claimants.len() > 1) {
+        let firsts = claimants.iter().take(2).map(|&index| sets[index].parts[0].display()).join(" and ");
+        faults
+            .extend(claimants.iter().map(|&index| (index, format!("the sets of {firsts} would both have that name"))));
     }
     for (index, cause) in faults {
         let error =

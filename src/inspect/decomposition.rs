@@ -143,7 +143,7 @@ impl Decomposition {
     }
 
     pub(super) fn caption(&self) -> String {
-        let count = super::summary::count;
+        let count = crate::words::count;
         let faults = [(self.holes.len(), "hole"), (self.overlaps.len(), "overlap")];
         let faults =
             faults.iter().filter(|fault| fault.0 > 0).map(|&(number, noun)| format!(", {}", count(number, noun)));

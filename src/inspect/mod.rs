@@ -14,12 +14,13 @@ pub use ghosts::{GhostCheck, GhostFault, Side};
 use itertools::Itertools;
 pub use picture::svg;
 use serde::Serialize;
+#[doc(hidden)]
 pub use summary::text;
 
 use crate::discover::{self, FoundSet};
 use crate::error::{Error, ErrorKind, Result, caught};
 use crate::model::Storage;
-use crate::options::Options;
+use crate::options::{Operation, Options};
 use crate::plan::{Arrangement, Origin, Placed, Plan};
 use crate::progress::{self, Progress};
 use crate::provenance::Provenance;
@@ -47,6 +48,12 @@ pub struct Inspection {
     pub missing: Missing,
     /// The attributes, as `/object@name`, that differ by rank and would be recorded.
     pub differing: Vec<String>,
+    /// What may be wrong with the set although it can be merged.
+    pub warnings: Vec<String>,
+    /// How the merged file would differ from the parts on purpose: land, outer ghost cells and dropped objects.
+    pub notes: Vec<String>,
+    /// The objects that a layout's rule leaves out.
+    pub dropped: Vec<String>,
     /// As the merged file would have them.
     pub datasets: Vec<DatasetSummary>,
     /// Each distinct way in which the datasets are cut.
@@ -142,11 +149,15 @@ pub fn inspect(
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Vec<Inspection>> {
+    options.check_for(Operation::Inspect)?;
     let (inputs, session) = (crate::paths(inputs), Session::new(options, progress)?);
-    let mut sets = discover::find_sets(&inputs, &session)?.sets;
-    if sets.is_empty() {
-        sets.push(discover::named_set(&inputs, &session)?);
-    }
+    let run = discover::find_sets(&inputs, &session)?;
+    let sets = if run.sets.len() == run.stray_parts {
+        vec![discover::named_set(&inputs, &session)?]
+    } else {
+        progress.passed_over(&run.passed_over);
+        run.sets
+    };
     progress.found(sets.len());
     let one = |set: &FoundSet| {
         let mut inspection = Inspection { output: set.output.clone(), ..Inspection::default() };
@@ -185,6 +196,7 @@ impl Inspection {
     fn describe(&mut self, plan: &Plan, has_storage: bool) {
         (self.convention, self.step) = (Some(plan.convention.into()), plan.step.clone());
         (self.proved_complete, self.missing) = (plan.proved, plan.missing.clone());
+        (self.warnings, self.notes, self.dropped) = (plan.warnings.clone(), plan.notes.clone(), plan.dropped.clone());
         self.differing = plan.differing.keys().cloned().collect();
         self.parts = (plan.parts.iter().enumerate())
             .map(|(index, part)| PartSummary { path: part.path.clone(), rank: plan.ranks.get(index).copied() })

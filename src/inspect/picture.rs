@@ -4,8 +4,9 @@ use itertools::Itertools;
 
 use super::Inspection;
 use super::decomposition::{Cells, Decomposition, Layer, by_interest};
-use super::summary::{count, heading};
+use super::summary::heading;
 use crate::printable;
+use crate::words::count;
 
 const MOST_SETS: usize = 12;
 const MOST_DECOMPOSITIONS: usize = 4;

@@ -11,9 +11,9 @@ use crate::model::HashMap;
 use crate::options::Size;
 use crate::printable;
 use crate::provenance::Provenance;
+use crate::words::{self, MOST_LISTED, count, listed};
 
 const MOST_LAYERS: usize = 4;
-const MOST_LISTED: usize = 8;
 const MOST_GHOST_FAULTS: usize = 40;
 
 /// The reports of several sets. One that has the datasets and the decomposition of an earlier one only says so.
@@ -38,12 +38,8 @@ impl fmt::Display for Inspection {
     }
 }
 
-pub(super) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 pub(super) fn heading(inspection: &Inspection) -> String {
-    let name = printable(&inspection.output.to_string_lossy());
+    let name = words::path(&inspection.output);
     let parts = count(inspection.parts.len(), "part");
     match (&inspection.convention, &inspection.provenance) {
         (Some(convention), _) => format!("{name}: {parts}, {}", dump(convention, &inspection.step)),
@@ -60,19 +56,6 @@ fn dump(convention: &str, step: &Option<String>) -> String {
 fn runs(ranks: impl Iterator<Item = [u64; 2]>) -> String {
     let runs = ranks.coalesce(|a, b| if a[1].checked_add(1) == Some(b[0]) { Ok([a[0], b[1]]) } else { Err((a, b)) });
     listed(runs.map(|[first, last]| if first == last { first.to_string() } else { format!("{first}-{last}") }))
-}
-
-fn listed(mut items: impl Iterator<Item = impl fmt::Display>) -> String {
-    let first = items.by_ref().take(MOST_LISTED).join(", ");
-    match items.count() {
-        0 => first,
-        rest => format!("{first} and {rest} more"),
-    }
-}
-
-/// The word that JSON has for a value.
-fn word(value: impl serde::Serialize) -> String {
-    serde_json::json!(value).as_str().unwrap_or("none").replace('_', " ")
 }
 
 struct Report<'a> {
@@ -98,6 +81,9 @@ impl fmt::Display for Report<'_> {
             let bytes = datasets.iter().fold(0_u64, |total, dataset| total.saturating_add(dataset.bytes));
             page.field("size", format_args!("{} in {}", Size(bytes), count(datasets.len(), "dataset")))?;
             page.field("by rank", listed(differing.iter()))?;
+            page.field("dropped", listed(self.inspection.dropped.iter()))?;
+            self.inspection.notes.iter().try_for_each(|note| page.field("note", note))?;
+            self.inspection.warnings.iter().try_for_each(|warning| page.field("warning", warning))?;
             match self.like {
                 Some(like) => page.field("datasets", format_args!("as in {}, and cut alike", like.output.display()))?,
                 None => page
@@ -138,8 +124,8 @@ impl Page<'_> {
                 printable(&dataset.path),
                 shape,
                 printable(&dataset.datatype),
-                word(dataset.placement),
-                word(dataset.route),
+                words::variant(dataset.placement),
+                words::variant(dataset.route),
                 storage,
             ]
         };
@@ -174,7 +160,7 @@ impl Page<'_> {
             if total > layers.len() {
                 self.line(format_args!("and {}", count(total - layers.len(), "other layer")))?;
             }
-            let note = if is_whole && !decomposition.holes.is_empty() { " (masked: no part is missing)" } else { "" };
+            let note = if is_whole && !decomposition.holes.is_empty() { " (land: no part is missing)" } else { "" };
             self.field("holes", listed(decomposition.holes.iter()) + note)?;
             let overlaps = decomposition.overlaps.iter();
             self.field(

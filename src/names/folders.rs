@@ -13,7 +13,7 @@ pub fn folder_of(file: &Path) -> &Path {
     file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// A folder from the root, and without links if it exists.
+/// The absolute path of a folder, with symbolic links resolved if the folder exists.
 pub fn real(folder: &Path) -> PathBuf {
     let folder = Path::new(".").join(folder);
     folder.canonicalize().or_else(|_| std::path::absolute(&folder)).unwrap_or_default()
@@ -23,13 +23,13 @@ pub fn real_folder(file: &Path) -> PathBuf {
     real(folder_of(file))
 }
 
-/// The deepest folder that holds all of these real ones.
+/// The deepest folder that holds all of these, which must be [`real`] paths.
 pub fn common_folder(folders: impl Iterator<Item = PathBuf>) -> PathBuf {
     let common = |a: PathBuf, b: PathBuf| a.iter().zip(&b).take_while(|(a, b)| a == b).map(|(a, _)| a).collect();
     folders.reduce(common).unwrap_or_default()
 }
 
-/// Asks the file system about each folder once.
+/// A cache of [`real`] folders, so that the file system is asked about each only once.
 #[derive(Default)]
 pub struct RealFolders(HashMap<PathBuf, PathBuf>);
 
@@ -38,7 +38,7 @@ impl RealFolders {
         self.0.entry(folder_of(file).to_owned()).or_insert_with(|| real_folder(file))
     }
 
-    /// The file itself may be a link.
+    /// The file's name in its real folder. If the file itself is a symbolic link, it is not resolved.
     pub fn path(&mut self, file: &Path) -> PathBuf {
         self.folder_of(file).join(file.file_name().unwrap_or_default())
     }

@@ -1,4 +1,5 @@
-//! What the numbers in file names say. Names only propose: the contents of the files decide.
+//! Finds the numbers in file names, and takes the rank out of a name. Which number is the rank is often known only
+//! from the contents of the files; see `discover`.
 
 mod folders;
 #[cfg(test)]
@@ -23,6 +24,7 @@ const EXTENSIONS: [&str; 9] = ["h5", "hdf5", "hdf", "he5", "nc", "nc4", "cdf", "
 #[derive(Clone, Debug)]
 pub struct Name {
     pub text: String,
+    /// The byte ranges of the runs of digits, other than those in an extension such as `.h5`.
     pub numbers: Vec<Range<usize>>,
 }
 
@@ -70,17 +72,38 @@ impl Name {
         self.text.rfind('/').map_or(0, |slash| slash + 1)
     }
 
-    /// The numbers that could be a rank: those in the file's name, and that of a folder such as `id3`.
+    /// The numbers in the file's own name.
+    pub fn file_numbers(&self) -> &[Range<usize>] {
+        &self.numbers[self.numbers.partition_point(|number| number.start < self.file_start())..]
+    }
+
+    /// The number that ends the name of the file's folder, with the word before it.
+    fn folder_label_and_number(&self) -> Option<(&str, Range<usize>)> {
+        let number = self.numbers.iter().find(|number| number.end + 1 == self.file_start())?;
+        let label = self.text[..number.start].rsplit('/').next()?.trim_end_matches(SEPARATORS);
+        Some((label, number.clone()))
+    }
+
+    /// The number of a folder that may be a rank's, such as `3/`, `id3/` or `Rank3/`.
+    pub fn folder_number(&self) -> Option<Range<usize>> {
+        let (label, number) = self.folder_label_and_number()?;
+        (label.is_empty() || is_rank_label(label)).then_some(number)
+    }
+
+    /// The numbers that could be a rank: that of a folder with a rank's label, and those in the file's name. A bare
+    /// `3/` is more often a time step, and is left out.
     pub fn rank_candidates(&self) -> Vec<Range<usize>> {
-        let is_rank_folder = |number: &Range<usize>| {
-            let label = self.text[..number.start].rsplit('/').next().unwrap_or_default();
-            number.end + 1 == self.file_start() && RANK_LABELS.contains(&label.trim_end_matches(SEPARATORS))
-        };
-        self.numbers
-            .iter()
-            .filter(|number| number.start >= self.file_start() || is_rank_folder(number))
-            .cloned()
-            .collect()
+        let of_folder = self.folder_label_and_number().filter(|(label, _)| is_rank_label(label));
+        of_folder.map(|(_, number)| number).into_iter().chain(self.file_numbers().iter().cloned()).collect()
+    }
+
+    /// Whether the name ends as CROCO's nested grids do, in `.nc.1`. Grids count from 1 and are not padded with zeros.
+    pub fn may_be_nested_grid(&self) -> bool {
+        self.numbers.last().is_some_and(|number| {
+            number.end == self.text.len()
+                && self.text[..number.start].ends_with(".nc.")
+                && !self.text[number.start..].starts_with('0')
+        })
     }
 
     /// The number that is a rank by the form of the name alone: `x.h5.3`, or `h_s1/h_s1_p3.h5`.
@@ -92,6 +115,7 @@ impl Name {
         (is_suffix || self.is_in_folder_of_its_set(number)).then(|| number.clone())
     }
 
+    /// Dedalus keeps the parts of `h_s1.h5` in a folder of that name, as `h_s1/h_s1_p3.h5`.
     fn is_in_folder_of_its_set(&self, rank: &Range<usize>) -> bool {
         let Some(stem) = self.text.get(self.file_start()..rank.start).and_then(|stem| stem.strip_suffix("_p")) else {
             return false;
@@ -103,7 +127,7 @@ impl Name {
     /// The name of the merged file, given where the rank is.
     pub fn without_rank(&self, ranks: &[Range<usize>]) -> PathBuf {
         let mut text = self.text.clone();
-        // A folder that goes takes all its numbers with it.
+        // Removing a folder removes every number in its name. Only the numbers before `intact` are still in place.
         let mut intact = text.len();
         for rank in ranks.iter().rev() {
             if rank.end > intact {
@@ -140,6 +164,10 @@ impl Name {
     }
 }
 
+fn is_rank_label(text: &str) -> bool {
+    RANK_LABELS.iter().any(|label| text.eq_ignore_ascii_case(label))
+}
+
 fn is_extension(text: &str) -> bool {
     EXTENSIONS.iter().any(|extension| text.eq_ignore_ascii_case(extension))
 }
@@ -169,10 +197,13 @@ impl Numbering {
         if let Some(pattern) = pattern {
             return by(&|name| pattern.find_rank(name));
         }
-        if names.iter().all(|name| name.evident_rank().is_some()) {
+        let suffixes = names.iter().map(|name| name.evident_rank().map(|number| name.value(&number))).collect_vec();
+        let is_one_nested_grid =
+            names.len() > 1 && names.iter().all(Name::may_be_nested_grid) && suffixes.iter().all_equal();
+        if suffixes.iter().all(Option::is_some) && !is_one_nested_grid {
             return by(&|name| Some(vec![name.evident_rank()?]));
         }
-        // Otherwise it is the last number that tells all apart.
+        // Otherwise the rank is the last number that is different in every name.
         let file_skeleton = |path: &&Path| Name::new(Path::new(path.file_name().unwrap_or_default())).skeleton();
         if names.len() < 2 || !paths.iter().map(file_skeleton).all_equal() {
             return None;
@@ -193,31 +224,4 @@ impl Numbering {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_merged_name_is_the_parts_without_the_rank() {
-        for (part, candidate, merged) in [
-            ("run2/0.h5.3", 1, "run2/0.h5"),
-            ("x.nc.0003", 0, "x.nc"),
-            ("base_0003.nc", 0, "base.nc"),
-            ("snap_000.3.hdf5", 1, "snap_000.hdf5"),
-            ("a/h_s1/h_s1_p3.h5", 1, "a/h_s1.h5"),
-            ("base_obj_3_10.h5", 0, "base_obj_10.h5"),
-            ("run/id3/fields10.h5", 0, "run/fields10.h5"),
-            ("dump_rank_3.h5", 0, "dump.h5"),
-            ("3.h5", 0, "merged.h5"),
-        ] {
-            let name = Name::new(Path::new(part));
-            assert_eq!(name.without_rank(&name.rank_candidates()[candidate..][..1]), Path::new(merged));
-        }
-    }
-
-    #[test]
-    fn the_rank_is_the_number_that_tells_the_parts_apart() {
-        let numbering = Numbering::find(&["f_02_7.h5", "f_10_7.h5"].map(Path::new), None).unwrap();
-        assert_eq!(numbering.ranks, [2, 10]);
-        assert_eq!(numbering.path_of(3), Path::new("f_03_7.h5"));
-    }
-}
+mod tests;

@@ -1,4 +1,4 @@
-//! `--pattern`: the user's own word on how parts are named.
+//! `--pattern`: the user says how parts are named.
 
 use std::ops::Range;
 

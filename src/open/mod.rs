@@ -37,6 +37,7 @@ pub use slice::Slice;
 
 use crate::error::{Error, Result};
 use crate::model::{self, HashMap, path};
+use crate::options::Operation;
 use crate::plan::Plan;
 use crate::session::Session;
 use crate::team::Team;
@@ -60,6 +61,7 @@ pub fn open(
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Set> {
+    options.check_for(Operation::Open)?;
     let session = Session::new(options, progress)?;
     let found = discover::named_set(&crate::paths(inputs), &session)?;
     // The host may change its working folder between reads.
@@ -108,6 +110,7 @@ impl Set {
     }
 
     /// A hash of the parts' inodes, sizes and times. Two open sets with the same one read the same files.
+    #[doc(hidden)]
     pub fn fingerprint(&self) -> u64 {
         let each: String = self.plan().parts.iter().map(|part| provenance::fingerprint(part.stamp)).collect();
         xxhash_rust::xxh3::xxh3_64(each.as_bytes())

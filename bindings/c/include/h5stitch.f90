@@ -7,7 +7,7 @@ module h5stitch
     implicit none
     private
     public :: h5stitch_merge, h5stitch_merge_mpi, h5stitch_verify, h5stitch_inspect, h5stitch_message, h5stitch_report
-    public :: h5stitch_open, h5stitch_close, h5stitch_shape, h5stitch_read, h5stitch_attribute
+    public :: h5stitch_open, h5stitch_close, h5stitch_shape, h5stitch_read, h5stitch_attribute, h5stitch_passed_over
 
     integer, parameter, public :: H5STITCH_OK = 0, H5STITCH_OUTPUT = 1, H5STITCH_USAGE = 2, H5STITCH_INCOMPLETE = 3
     integer, parameter, public :: H5STITCH_INCONSISTENT = 4, H5STITCH_MISMATCH = 5, H5STITCH_INTERNAL = 6
@@ -113,6 +113,10 @@ module h5stitch
             import
         end function
 
+        type(c_ptr) function c_passed_over() bind(c, name="h5stitch_passed_over")
+            import
+        end function
+
         integer(c_int) function c_refuse(message) bind(c, name="h5stitch_refuse")
             import
             character(kind=c_char), intent(in) :: message(*)
@@ -203,6 +207,11 @@ contains
     function h5stitch_report() result(text)
         character(:), allocatable :: text
         text = from_c(c_report())
+    end function
+
+    function h5stitch_passed_over() result(text)
+        character(:), allocatable :: text
+        text = from_c(c_passed_over())
     end function
 
     integer function read_float32(set, dataset, values, start, count, step) result(status)

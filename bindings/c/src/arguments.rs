@@ -1,4 +1,4 @@
-//! Pointers from C as Rust values. A null pointer is an error, and any other must be valid.
+//! Pointers from C as Rust values. A null or misaligned pointer is an error, and any other is trusted.
 
 use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
@@ -17,8 +17,14 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
+    /// # Safety
+    /// `inputs` is as for [`items`], and each of its elements and `options` are as for [`path`].
     pub unsafe fn new(inputs: *const *const c_char, count: usize, options: *const c_char) -> Result<Self> {
-        let inputs = unsafe { items(inputs, count, "inputs") }?.iter().map(|&input| unsafe { path(input, "an input") });
+        // SAFETY: the caller promises `count` pointers at `inputs`.
+        let inputs = unsafe { items(inputs, count, "inputs") }?;
+        // SAFETY: the caller promises that each is null or a string.
+        let inputs = inputs.iter().map(|&input| unsafe { path(input, "an input") });
+        // SAFETY: the caller promises that `options` is null or a string.
         let options = if options.is_null() { "" } else { unsafe { text(options, "options") }? };
         let named = toml::de::ValueDeserializer::parse(&format!("{{{options}\n}}"))
             .and_then(serde::Deserialize::deserialize)
@@ -38,7 +44,8 @@ impl<'a> Call<'a> {
 
 /// The command that was installed with this library: beside it or in `../bin`, and with the same owner.
 fn command() -> Option<PathBuf> {
-    // SAFETY: the structure is plain pointers, and the name lasts as long as the library is loaded.
+    // SAFETY: `Dl_info` holds only pointers, so zeros are a valid value. `dladdr` leaves the name null, or points it at
+    // a string that lasts as long as this library is loaded.
     let library = unsafe {
         let mut found: libc::Dl_info = std::mem::zeroed();
         libc::dladdr(command as *const libc::c_void, &mut found);
@@ -57,27 +64,46 @@ pub fn present<T>(pointer: *const T, name: &str) -> Result<()> {
     }
 }
 
+fn check_array<T>(pointer: *const T, count: usize, name: &str) -> Result<()> {
+    if count > isize::MAX as usize / size_of::<T>() {
+        return Err(usage(format_args!("{name} cannot have {count} elements")));
+    }
+    present(pointer, name)
+}
+
+/// # Safety
+/// Unless it is null, `pointer` leads to `count` elements that do not change during `'a`.
 pub unsafe fn items<'a, T>(pointer: *const T, count: usize, name: &str) -> Result<&'a [T]> {
     if count == 0 {
         return Ok(&[]);
     }
-    present(pointer, name).map(|()| unsafe { std::slice::from_raw_parts(pointer, count) })
+    check_array(pointer, count, name)?;
+    // SAFETY: null, alignment and size were just checked, and the caller promises the elements.
+    Ok(unsafe { std::slice::from_raw_parts(pointer, count) })
 }
 
+/// # Safety
+/// Unless it is null, `pointer` leads to `count` writable elements that nothing else uses during `'a`.
 pub unsafe fn items_mut<'a, T>(pointer: *mut T, count: usize, name: &str) -> Result<&'a mut [T]> {
     if count == 0 {
         return Ok(&mut []);
     }
-    if count > isize::MAX as usize / size_of::<T>() {
-        return Err(usage(format_args!("{name} cannot have {count} elements")));
-    }
-    present(pointer, name).map(|()| unsafe { std::slice::from_raw_parts_mut(pointer, count) })
+    check_array(pointer, count, name)?;
+    // SAFETY: null, alignment and size were just checked, and the caller promises sole use of the elements.
+    Ok(unsafe { std::slice::from_raw_parts_mut(pointer, count) })
 }
 
+/// # Safety
+/// Unless it is null, `pointer` leads to a string that ends in a null character and does not change during `'a`.
 pub unsafe fn path<'a>(pointer: *const c_char, name: &str) -> Result<&'a Path> {
-    present(pointer, name).map(|()| OsStr::from_bytes(unsafe { CStr::from_ptr(pointer) }.to_bytes()).as_ref())
+    present(pointer, name)?;
+    // SAFETY: the pointer is not null, so the caller promises a string.
+    Ok(OsStr::from_bytes(unsafe { CStr::from_ptr(pointer) }.to_bytes()).as_ref())
 }
 
+/// # Safety
+/// As for [`path`].
 pub unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a str> {
+    // SAFETY: the caller promises what `path` needs.
     unsafe { path(pointer, name) }?.to_str().ok_or_else(|| usage(format_args!("{name} is not UTF-8")))
 }

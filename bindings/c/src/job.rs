@@ -21,17 +21,19 @@ pub unsafe extern "C" fn h5stitch_merge_mpi_f(
     #[cfg(feature = "mpi")]
     {
         use crate::arguments::{Call, path};
-        use crate::status::{conclude, conclude_all};
+        use crate::status::{conclude_all, conclude_watched};
 
+        // SAFETY: the header requires `count` strings at `inputs`, and a string or NULL for `options`.
         let start = || start(communicator, unsafe { Call::new(inputs, count, options) }?);
         if output.is_null() {
-            return conclude_all(|| {
-                start().and_then(|(mut job, inputs, options)| job.merge_all(inputs, &options, &()))
+            return conclude_all(|progress| {
+                start().and_then(|(mut job, inputs, options)| job.merge_all(inputs, &options, progress))
             });
         }
-        conclude(|| {
+        conclude_watched(|progress| {
             let (mut job, inputs, options) = start()?;
-            job.merge(inputs, unsafe { path(output, "output") }?, &options, &())
+            // SAFETY: the header requires a string for `output`.
+            job.merge(inputs, unsafe { path(output, "output") }?, &options, progress)
         })
     }
     #[cfg(not(feature = "mpi"))]
@@ -57,7 +59,7 @@ fn start(
     if !rsmpi::environment::is_initialized() || rsmpi::environment::is_finalized() {
         return Err(usage("MPI is not initialised, or is already finalised"));
     }
-    // SAFETY: MPI is running, and the caller vouches for the handle.
+    // SAFETY: MPI is running, as just checked, and the header requires the handle of a communicator.
     let mut job = unsafe { Job::from_raw(rsmpi::ffi::RSMPI_Comm_f2c(communicator)) }?;
     job.timeout = timeout;
     Ok((job, call.inputs, options))

@@ -1,6 +1,7 @@
 //! The C interface. `include/h5stitch.h` is generated from this crate, comments included.
 
 #![allow(unsafe_code)]
+#![warn(clippy::undocumented_unsafe_blocks)]
 #![allow(clippy::missing_safety_doc, reason = "the header states once what pointers must be")]
 
 mod arguments;
@@ -11,7 +12,7 @@ mod status;
 use std::ffi::{c_char, c_int};
 
 use arguments::{Call, path};
-use status::{conclude, conclude_all};
+use status::{conclude, conclude_all, conclude_watched};
 
 /// The version of the library, such as "0.1.0".
 #[unsafe(no_mangle)]
@@ -30,13 +31,17 @@ pub unsafe extern "C" fn h5stitch_merge(
     output: *const c_char,
     options: *const c_char,
 ) -> c_int {
+    // SAFETY: the header requires `count` strings at `inputs`, and a string or NULL for `options`.
     let call = || unsafe { Call::new(inputs, count, options) }.and_then(Call::with_helper);
     if output.is_null() {
-        return conclude_all(|| call().and_then(|(inputs, options)| h5stitch::merge_all(inputs, &options, &())));
+        return conclude_all(|progress| {
+            call().and_then(|(inputs, options)| h5stitch::merge_all(inputs, &options, progress))
+        });
     }
-    conclude(|| {
+    conclude_watched(|progress| {
         let (inputs, options) = call()?;
-        h5stitch::merge(inputs, unsafe { path(output, "output") }?, &options, &())
+        // SAFETY: the header requires a string for `output`.
+        h5stitch::merge(inputs, unsafe { path(output, "output") }?, &options, progress)
     })
 }
 
@@ -49,7 +54,9 @@ pub unsafe extern "C" fn h5stitch_verify(
     options: *const c_char,
 ) -> c_int {
     conclude(|| {
+        // SAFETY: the header requires `count` strings at `inputs`, and a string or NULL for `options`.
         let (inputs, options) = unsafe { Call::new(inputs, count, options) }?.with_helper()?;
+        // SAFETY: the header requires a string for `merged`.
         h5stitch::verify(unsafe { path(merged, "merged") }?, inputs, &options, &())
     })
 }
@@ -58,9 +65,10 @@ pub unsafe extern "C" fn h5stitch_verify(
 /// faulty set.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn h5stitch_inspect(inputs: *const *const c_char, count: usize, options: *const c_char) -> c_int {
-    status::record(|| {
+    status::record(|progress| {
+        // SAFETY: the header requires `count` strings at `inputs`, and a string or NULL for `options`.
         let (inputs, options) = unsafe { Call::new(inputs, count, options) }?.with_helper()?;
-        let sets = h5stitch::inspect(inputs, &options, &())?;
+        let sets = h5stitch::inspect(inputs, &options, progress)?;
         Ok((sets.iter().find_map(|set| set.error.clone()), sets))
     })
 }

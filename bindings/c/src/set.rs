@@ -40,6 +40,7 @@ macro_rules! with_buffer {
     };
     (@ $kind:expr, $buffer:expr, $length:expr, $to:ident, $($name:ident $element:ident $fill:expr),*) => {
         match $kind {
+            // SAFETY: the header requires `length` elements of this type at `buffer`, apart from other arguments.
             $($name => unsafe { items_mut($buffer.cast::<$element>(), $length, "buffer") }.and_then(|$to| $fill),)*
             other => Err(usage(format_args!("{other} is not a type such as H5STITCH_FLOAT64"))),
         }
@@ -57,7 +58,9 @@ pub unsafe extern "C" fn h5stitch_open(
 ) -> c_int {
     conclude(|| {
         present(set, "set")?;
+        // SAFETY: `set` is aligned and not null, and the header requires it to be writable.
         unsafe { set.write(std::ptr::null_mut()) };
+        // SAFETY: the header requires `count` strings at `inputs`, and a string or NULL for `options`.
         let (inputs, options) = unsafe { Call::new(inputs, count, options) }?.with_helper()?;
         let opened = h5stitch::open(inputs, &options, &())?;
         let report = json!({
@@ -66,15 +69,17 @@ pub unsafe extern "C" fn h5stitch_open(
             "proved_complete": opened.proved_complete(),
             "missing": opened.missing(),
         });
+        // SAFETY: `set` is aligned and not null, and the header requires it to be writable.
         unsafe { set.write(Box::into_raw(Box::new(h5stitch_set(opened)))) };
         Ok(report)
     })
 }
 
-/// Frees a set. NULL is ignored.
+/// Frees a set from `h5stitch_open`, which no thread may use any more. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn h5stitch_close(set: *mut h5stitch_set) {
     if !set.is_null() {
+        // SAFETY: the header requires a set from `h5stitch_open` that is not yet closed and not in use.
         drop(unsafe { Box::from_raw(set) });
     }
 }
@@ -89,9 +94,12 @@ pub unsafe extern "C" fn h5stitch_shape(
     shape: *mut u64,
 ) -> c_int {
     conclude(|| {
+        // SAFETY: the header requires an open set, and a string for `dataset`.
         let dataset = unsafe { opened(set) }?.dataset(unsafe { text(dataset, "dataset") }?)?;
         let lengths = dataset.shape();
+        // SAFETY: the header requires `axes` to be writable.
         unsafe { items_mut(axes, 1, "axes") }?[0] = lengths.len();
+        // SAFETY: the header requires room for `H5STITCH_MAX_AXES` lengths, which is HDF5's own limit.
         unsafe { items_mut(shape, lengths.len(), "shape") }?.copy_from_slice(lengths);
         Ok(dataset.datatype())
     })
@@ -114,11 +122,13 @@ pub unsafe extern "C" fn h5stitch_read(
     length: usize,
 ) -> c_int {
     conclude(|| {
+        // SAFETY: the header requires an open set, and a string for `dataset`.
         let dataset = unsafe { opened(set) }?.dataset(unsafe { text(dataset, "dataset") }?)?;
         if axes > H5STITCH_MAX_AXES {
             return Err(usage(format_args!("no dataset has {axes} axes")));
         }
         let numbers =
+            // SAFETY: the header requires `axes` numbers in each list that is not NULL.
             |given: *const u64| unsafe { items(given, if given.is_null() { 0 } else { axes }, "the selection") };
         let (start, count, step) = (numbers(start)?, numbers(count)?, numbers(step)?);
         let slice = |axis| {
@@ -144,7 +154,9 @@ pub unsafe extern "C" fn h5stitch_attribute(
     length: usize,
 ) -> c_int {
     conclude(|| {
+        // SAFETY: the header requires strings for `object` and `name`.
         let (object, name) = unsafe { (text(object, "object")?, text(name, "name")?) };
+        // SAFETY: the header requires an open set.
         let (value, name) = (unsafe { opened(set) }?.object(object)?.attribute(name)?, format!("{object}@{name}"));
         if let (H5STITCH_BYTES, 0, Ok(strings)) = (r#type, length, value.strings()) {
             return Ok(Some(strings));
@@ -155,7 +167,10 @@ pub unsafe extern "C" fn h5stitch_attribute(
     })
 }
 
+/// # Safety
+/// Unless it is null, `set` comes from `h5stitch_open` and is not closed during `'a`.
 unsafe fn opened<'a>(set: *const h5stitch_set) -> Result<&'a Set> {
+    // SAFETY: the caller promises one live `h5stitch_set`, which is only read.
     unsafe { items(set, 1, "set") }.map(|set| &set[0].0)
 }
 

@@ -19,7 +19,7 @@ from ._errors import (
     SelectionError,
     UsageError,
 )
-from ._reports import Inspection, Record, Report
+from ._reports import Inspection, Record, Report, Sets
 
 # Importing typing would take longer than all the rest.
 TYPE_CHECKING = False
@@ -64,6 +64,7 @@ __all__ = [
     "Reference",
     "Report",
     "SelectionError",
+    "Sets",
     "SoftLink",
     "UsageError",
     "inspect",
@@ -82,19 +83,25 @@ def merge(inputs: Inputs, output: Path, *, progress: Progress | None = None, **o
     return Report(_native.merge(call(inputs, options, progress), path_text(output)))
 
 
-def merge_all(inputs: Inputs, *, progress: Progress | None = None, **options: Unpack[Options]) -> list[Report]:
+def merge_all(inputs: Inputs, *, progress: Progress | None = None, **options: Unpack[Options]) -> Sets[Report]:
     """Finds every set among the inputs, and merges each beside its parts or under `output_dir`.
 
     A bad set does not stop the others. The first error is raised at the end, and its `outcomes` are those of all sets.
     """
-    results = _native.merge_all(call(inputs, options, progress))
+    reports: Sets[Report] = Sets()
+    try:
+        results = _native.merge_all(call(inputs, options, progress, reports.passed_over))
+    except Error as error:
+        error.passed_over = reports.passed_over
+        raise
     outcomes = [result if isinstance(result, Error) else Report(result) for result in results]
     for outcome in outcomes:
         if isinstance(outcome, Error):
             failure = type(outcome)(*outcome.args)
-            failure.file, failure.outcomes = outcome.file, outcomes
+            failure.file, failure.outcomes, failure.passed_over = outcome.file, outcomes, reports.passed_over
             raise failure
-    return [outcome for outcome in outcomes if isinstance(outcome, Report)]
+        reports.append(outcome)
+    return reports
 
 
 def verify(merged: Path, inputs: Inputs, *, progress: Progress | None = None, **options: Unpack[Options]) -> Report:
@@ -102,9 +109,11 @@ def verify(merged: Path, inputs: Inputs, *, progress: Progress | None = None, **
     return Report(_native.verify(call(inputs, options, progress), path_text(merged)))
 
 
-def inspect(inputs: Inputs, **options: Unpack[Options]) -> list[Inspection]:
+def inspect(inputs: Inputs, **options: Unpack[Options]) -> Sets[Inspection]:
     """Describes each set among the inputs, and writes nothing. A faulty set has an `error`, which is not raised."""
-    return [Inspection(*found) for found in _native.inspect(call(inputs, options))]
+    sets: Sets[Inspection] = Sets()
+    sets.extend(Inspection(*found) for found in _native.inspect(call(inputs, options, passed_over=sets.passed_over)))
+    return sets
 
 
 def open(inputs: Inputs, **options: Unpack[Options]) -> File:

@@ -14,6 +14,8 @@ class Error(Exception):
     """The file at fault, where there is one."""
     outcomes: list[Report | Error] | None = None
     """From merge_all: how each set ended."""
+    passed_over: list[str] | None = None
+    """From merge_all: the HDF5 and netCDF files among the inputs that belong to no set."""
 
     # KeyError would quote the message.
     __str__ = Exception.__str__

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Literal
+    from typing import Any, Literal, TypeVar
+
+    Item = TypeVar("Item")
 
 
 class Record(dict[str, "Any"]):
@@ -20,11 +22,21 @@ class Record(dict[str, "Any"]):
         return [*super().__dir__(), *self]
 
 
+class Sets(list["Item"]):
+    """A list with an item for each set of a run."""
+
+    passed_over: list[str]
+    """The HDF5 and netCDF files among the inputs that belong to no set."""
+
+    def __init__(self) -> None:
+        self.passed_over = []
+
+
 class Report(Record):
     """The account of one set."""
 
     output: str
-    status: Literal["merged", "already_merged", "planned", "verified"]
+    status: Literal["merged", "already_merged", "planned", "verified", "skipped"]
     convention: str
     step: str | None
     parts: int
@@ -34,6 +46,8 @@ class Report(Record):
     proved_complete: bool
     missing: Record
     differing: list[str]
+    warnings: list[str]
+    notes: list[str]
     verified: bool
     deleted: int
     seconds: float
@@ -45,6 +59,9 @@ class Inspection(Record):
     output: str
     parts: list[Record]
     datasets: list[Record]
+    warnings: list[str]
+    notes: list[str]
+    dropped: list[str]
     error: Record | None
 
     def __init__(self, fields: Record, text: str, picture: str) -> None:

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias, TypedDict
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Inputs: TypeAlias = Path | Iterable[Path]
 Progress: TypeAlias = Callable[[int, int], object]
-Call: TypeAlias = tuple[list[str], Options, list[str], Progress | None]
+Call: TypeAlias = tuple[list[str], Options, list[str], Progress | None, list[str]]
 _Globs: TypeAlias = str | Sequence[str]
 
 class Options(TypedDict, total=False):
@@ -21,6 +21,7 @@ class Options(TypedDict, total=False):
     per_rank: _Globs
     layout: Path | None
     pattern: str | None
+    skip: _Globs
     output_dir: Path | None
     include: _Globs
     exclude: _Globs
@@ -29,6 +30,7 @@ class Options(TypedDict, total=False):
     force: bool
     verify: bool
     delete_inputs: bool
+    finished: bool
     expect_parts: int | None
     allow_missing: bool
     no_sync: bool

@@ -1,8 +1,5 @@
 //! `h5stitch._native`: the library's calls on plain Python values. The package's Python half gives them their face.
 
-// The command is built from the same source as the binary, so that one wheel serves both.
-#[path = "../../../src/bin/h5stitch/cli/mod.rs"]
-mod cli;
 mod convert;
 mod forks;
 mod set;
@@ -62,6 +59,6 @@ mod _native {
 
     #[pyfunction]
     fn command(py: Python, arguments: Vec<OsString>, program: Vec<OsString>) -> u8 {
-        py.detach(|| crate::cli::run(arguments, program))
+        py.detach(|| h5stitch::cli::run(arguments, program))
     }
 }

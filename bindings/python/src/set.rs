@@ -74,16 +74,16 @@ impl Set {
     }
 
     fn fill_value<'py>(&self, py: Python<'py>, path: &str) -> PyResult<Elements<'py>> {
-        elements(py, &watched(py, None, |_| self.0.dataset(path)?.fill_value())?)
+        elements(py, &watched(py, |_| self.0.dataset(path)?.fill_value())?)
     }
 
     fn read<'py>(&self, py: Python<'py>, path: &str, selection: Selection) -> PyResult<Elements<'py>> {
-        elements(py, &watched(py, None, |watch| self.0.dataset(path)?.read(&slices(selection), watch))?)
+        elements(py, &watched(py, |watch| self.0.dataset(path)?.read(&slices(selection), watch))?)
     }
 
     fn read_into(&self, py: Python, path: &str, selection: Selection, mut to: PyReadwriteArray1<u8>) -> PyResult<()> {
         let to = to.as_slice_mut()?;
-        watched(py, None, |watch| self.0.dataset(path)?.read_bytes(&slices(selection), to, watch))
+        watched(py, |watch| self.0.dataset(path)?.read_bytes(&slices(selection), to, watch))
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use h5stitch::{Options, Progress};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyList};
 
 use crate::convert::{options, raise};
 
@@ -17,9 +17,10 @@ const MILLISECONDS_BETWEEN_LOOKS: u64 = 100;
 /// An interpreter takes about as long to start as this many parts take to scan.
 const PARTS_WORTH_A_HELPER: usize = 256;
 
-/// What every call on parts is given.
+/// What every call on parts is given: the inputs, the options, the command for scan helpers, the `progress` function,
+/// and a list that receives the files that are passed over.
 #[derive(FromPyObject)]
-pub struct Call(Vec<PathBuf>, Py<PyDict>, Vec<OsString>, Option<Py<PyAny>>);
+pub struct Call(Vec<PathBuf>, Py<PyDict>, Vec<OsString>, Option<Py<PyAny>>, Py<PyList>);
 
 impl Call {
     pub fn run<T: Send>(
@@ -27,34 +28,20 @@ impl Call {
         py: Python,
         work: impl FnOnce(&[PathBuf], &Options, &dyn Progress) -> h5stitch::Result<T> + Send,
     ) -> PyResult<T> {
-        let Self(inputs, keywords, scan_helper, callback) = self;
+        let Self(inputs, keywords, scan_helper, callback, passed_over) = self;
         let mut options = options(keywords.bind(py))?;
         (options.scan_helper, options.scan_helper_parts) = (scan_helper, Some(PARTS_WORTH_A_HELPER));
-        watched(py, callback, |watch| work(&inputs, &options, watch))
+        let watch = Watch::new(callback);
+        let result = watch.run(py, |watch| work(&inputs, &options, watch));
+        let mut files = watch.passed_over.get().into_iter().flatten();
+        files.try_for_each(|file| passed_over.bind(py).append(file.as_os_str()))?;
+        result
     }
 }
 
-/// An exception from a signal handler or from `callback` cancels the work, and is raised once that has cleaned up.
-pub fn watched<T: Send>(
-    py: Python,
-    callback: Option<Py<PyAny>>,
-    work: impl FnOnce(&dyn Progress) -> h5stitch::Result<T> + Send,
-) -> PyResult<T> {
-    let watch = Watch {
-        caller: thread::current().id(),
-        started: Instant::now(),
-        next_look: MILLISECONDS_BETWEEN_LOOKS.into(),
-        callback,
-        planned: 0.into(),
-        done: 0.into(),
-        raised: OnceLock::new(),
-    };
-    let result = crate::forks::detached(py, || h5stitch::caught(|| work(&watch)));
-    match (watch.raised.get(), result) {
-        (Some(raised), _) => Err(raised.clone_ref(py)),
-        (None, Ok(value)) => watch.look(py).map(|()| value),
-        (None, Err(error)) => Err(raise(py, &error)),
-    }
+/// Runs a read, which has no `progress` function.
+pub fn watched<T: Send>(py: Python, work: impl FnOnce(&dyn Progress) -> h5stitch::Result<T> + Send) -> PyResult<T> {
+    Watch::new(None).run(py, work)
 }
 
 struct Watch {
@@ -64,10 +51,34 @@ struct Watch {
     callback: Option<Py<PyAny>>,
     planned: AtomicU64,
     done: AtomicU64,
+    passed_over: OnceLock<Vec<PathBuf>>,
     raised: OnceLock<PyErr>,
 }
 
 impl Watch {
+    fn new(callback: Option<Py<PyAny>>) -> Self {
+        Self {
+            caller: thread::current().id(),
+            started: Instant::now(),
+            next_look: MILLISECONDS_BETWEEN_LOOKS.into(),
+            callback,
+            planned: 0.into(),
+            done: 0.into(),
+            passed_over: OnceLock::new(),
+            raised: OnceLock::new(),
+        }
+    }
+
+    /// An exception from a signal handler or from the callback cancels the work, and is raised once that has cleaned up.
+    fn run<T: Send>(&self, py: Python, work: impl FnOnce(&dyn Progress) -> h5stitch::Result<T> + Send) -> PyResult<T> {
+        let result = crate::forks::detached(py, || h5stitch::caught(|| work(self)));
+        match (self.raised.get(), result) {
+            (Some(raised), _) => Err(raised.clone_ref(py)),
+            (None, Ok(value)) => self.look(py).map(|()| value),
+            (None, Err(error)) => Err(raise(py, &error)),
+        }
+    }
+
     fn look(&self, py: Python) -> PyResult<()> {
         py.check_signals()?;
         let bytes = (self.done.load(Relaxed), self.planned.load(Relaxed));
@@ -80,6 +91,10 @@ impl Watch {
 }
 
 impl Progress for Watch {
+    fn passed_over(&self, files: &[PathBuf]) {
+        self.passed_over.get_or_init(|| files.to_vec());
+    }
+
     fn planned(&self, bytes: u64) {
         self.planned.fetch_add(bytes, Relaxed);
     }

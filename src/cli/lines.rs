@@ -1,22 +1,12 @@
 //! The words of the log.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use h5stitch::{Error, ErrorKind, Outcome, Report, Size, Status, printable};
-
-/// The datasets, and the holes of each, that a warning lists.
-const MOST_LISTED: usize = 8;
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
+use crate::words::{self, MOST_LISTED, count, listed};
+use crate::{Error, ErrorKind, Outcome, Report, Size, Status, printable};
 
 fn timing(bytes: u64, seconds: f64) -> String {
     format!("in {seconds:.2} s ({}/s)", Size((bytes as f64 / seconds) as u64))
-}
-
-fn name(report: &Report) -> String {
-    printable(&report.output.to_string_lossy())
 }
 
 /// One line, unless it is `verbose`.
@@ -25,18 +15,17 @@ pub fn of_set(report: &Report, verbose: bool) -> String {
         Status::Merged => "merged from",
         Status::AlreadyMerged => "already merged from",
         Status::Planned => "would be merged from",
-        _ => "the same, bit for bit, as",
+        Status::Verified => "the same, bit for bit, as",
+        Status::Skipped => return format!("{}: left alone", words::path(&report.output)),
     };
     let (parts, datasets) = (count(report.parts, "part"), count(report.datasets, "dataset"));
     let convention = printable(&report.convention);
-    let mut line = format!("{}: {verb} {parts} ({convention}), {datasets}, {}", name(report), Size(report.bytes));
-    let unproved = "the parts state no count or global size, so a lost last rank would not show (--expect-parts)";
+    let mut line =
+        format!("{}: {verb} {parts} ({convention}), {datasets}, {}", words::path(&report.output), Size(report.bytes));
     let clauses = [
         (report.status == Status::Merged, format!(" {}", timing(report.bytes, report.seconds))),
         (report.verified && report.status != Status::Verified, ", verified".into()),
         (report.deleted > 0, format!(", {} deleted", count(report.deleted, "file"))),
-        (!report.proved_complete, format!("; {unproved}")),
-        (!report.differing.is_empty(), format!("; {} recorded by rank", count(report.differing.len(), "attribute"))),
         (verbose && report.status == Status::Merged, format!("\n  {} chunks copied as stored", report.raw_chunks)),
     ];
     line.extend(clauses.into_iter().filter_map(|(applies, clause)| applies.then_some(clause)));
@@ -47,15 +36,25 @@ pub fn of_set(report: &Report, verbose: bool) -> String {
 
 /// Names the set's folder, unless the error does: a run may have a `dump.h5` in each.
 pub fn of_failure(output: &Path, error: &Error) -> String {
-    let (text, shown) = (error.to_string(), |path: &Path| printable(&path.to_string_lossy()));
-    match output.parent().is_none_or(|folder| text.contains(&shown(folder))) {
+    let text = error.to_string();
+    match output.parent().is_none_or(|folder| text.contains(&words::path(folder))) {
         true => format!("error: {text}"),
-        false => format!("error: {}: {text}", shown(output)),
+        false => format!("error: {}: {text}", words::path(output)),
     }
 }
 
+pub fn of_warning(output: &Path, warning: &str) -> String {
+    format!("warning: {}: {}", words::path(output), printable(warning))
+}
+
+pub fn of_passed_over(files: &[PathBuf]) -> String {
+    let examples = listed(files.iter().map(|file| words::path(file)));
+    format!("passed over {} in no set: {examples}", count(files.len(), "HDF5 or netCDF file"))
+}
+
 pub fn of_holes(report: &Report) -> Option<String> {
-    let mut text = format!("warning: {} is incomplete: {}", name(report), printable(report.missing.reason.as_ref()?));
+    let reason = printable(report.missing.reason.as_ref()?);
+    let mut text = format!("warning: {} is incomplete: {reason}", words::path(&report.output));
     let cells = &report.missing.cells;
     for (path, holes) in cells.iter().take(MOST_LISTED) {
         let (first, more) = holes.split_at(holes.len().min(MOST_LISTED));
@@ -78,6 +77,7 @@ pub fn of_run(sets: &[Outcome], seconds: f64) -> String {
         (merged, "merged"),
         (with(Status::Planned).count(), "to merge"),
         (with(Status::AlreadyMerged).count(), "already merged"),
+        (with(Status::Skipped).count(), "left alone"),
         (sets.len() - reports().count() - stopped, "failed"),
         (stopped, "not finished"),
     ];

@@ -5,10 +5,10 @@ use std::fmt::Write as _;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use h5stitch::mpi::rsmpi::environment::Universe;
-use h5stitch::mpi::rsmpi::traits::Communicator;
-use h5stitch::mpi::{DEFAULT_TIMEOUT, Job, RankDurations, rsmpi};
-use h5stitch::{Error, ErrorKind, Result, printable};
+use crate::mpi::rsmpi::environment::Universe;
+use crate::mpi::rsmpi::traits::Communicator;
+use crate::mpi::{DEFAULT_TIMEOUT, Job, RankDurations, rsmpi};
+use crate::{Error, ErrorKind, Result, printable};
 
 use super::super::console::log;
 use super::{Place, Voice};

@@ -2,13 +2,14 @@
 
 use std::fmt::Display;
 use std::io::Write as _;
-use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Instant;
 
+use crate::inspect::Inspection;
+use crate::workers::lock;
+use crate::{Error, ErrorKind, Outcome, Progress, Report, Status, printable};
 use clap::error::{ContextKind, ContextValue};
-use h5stitch::inspect::Inspection;
-use h5stitch::{Error, ErrorKind, Outcome, Progress, Report, Status, printable};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
@@ -28,6 +29,7 @@ pub struct Console {
     /// Draws itself only on a terminal.
     bar: ProgressBar,
     tally: Mutex<Tally>,
+    passed_over: Mutex<Vec<PathBuf>>,
     started: Instant,
 }
 
@@ -37,7 +39,7 @@ struct Tally {
     found: u64,
     finished: u64,
     /// Those that ended without any work.
-    passed_over: u64,
+    without_work: u64,
     planned: u64,
     planned_bytes: u64,
 }
@@ -61,8 +63,7 @@ pub fn print(bytes: impl AsRef<[u8]>, code: u8) -> u8 {
 
 fn print_document<'a>(code: u8, error: Option<&Error>, fields: impl IntoIterator<Item = (&'a str, Value)>) -> u8 {
     let version = env!("CARGO_PKG_VERSION");
-    let mut document =
-        json!({"format": JSON_FORMAT, "version": version, "exit_code": code, "error": error, "sets": []});
+    let mut document = json!({"format": JSON_FORMAT, "version": version, "exit_code": code, "error": error, "sets": [], "passed_over": []});
     fields.into_iter().for_each(|(key, value)| document[key] = value);
     print(format!("{document}\n"), code)
 }
@@ -106,11 +107,12 @@ impl Console {
                 reporting.json.then(|| print_document(code, Some(&interrupted()), []));
             }
         });
-        Self { reporting, interruption, voice, bar, tally: Mutex::default(), started: Instant::now() }
+        let (tally, passed_over) = Default::default();
+        Self { reporting, interruption, voice, bar, tally, passed_over, started: Instant::now() }
     }
 
     /// Reports a call about one set as a run of one.
-    pub fn single(&self, output: &Path, result: h5stitch::Result<Report>) -> h5stitch::Result<Vec<Outcome>> {
+    pub fn single(&self, output: &Path, result: crate::Result<Report>) -> crate::Result<Vec<Outcome>> {
         match result {
             Err(error) if error.kind() == ErrorKind::Usage => Err(error),
             result => {
@@ -122,7 +124,7 @@ impl Console {
     }
 
     /// Returns the exit code: that of the first set that failed.
-    pub fn conclude(&self, outcomes: h5stitch::Result<Vec<Outcome>>) -> u8 {
+    pub fn conclude(&self, outcomes: crate::Result<Vec<Outcome>>) -> u8 {
         self.bar.finish_and_clear();
         let sets = outcomes.as_deref().unwrap_or_default();
         let failure = sets.iter().find_map(|set| set.result.as_ref().err());
@@ -135,8 +137,12 @@ impl Console {
     /// Prints inspections. `error` is what failed after them.
     pub fn show(&self, sets: &[Inspection], mut error: Option<Error>) -> u8 {
         self.bar.finish_and_clear();
-        if !self.reporting.json && !self.reporting.quiet && print(h5stitch::inspect::text(sets), 0) != 0 {
+        if !self.reporting.json && !self.reporting.quiet && print(crate::inspect::text(sets), 0) != 0 {
             error.get_or_insert(Error::new(ErrorKind::Output, "the report is lost"));
+        }
+        // The report has the warnings, but -q prints no report.
+        for set in sets.iter().filter(|_| self.reporting.quiet) {
+            set.warnings.iter().for_each(|text| self.say(lines::of_warning(&set.output, text)));
         }
         let faults = || sets.iter().filter_map(|set| Some((&set.output, set.error.as_ref()?)));
         faults().for_each(|(output, fault)| self.say(lines::of_failure(output, fault)));
@@ -144,7 +150,7 @@ impl Console {
     }
 
     /// Prints a command's findings, which go under `key` in JSON.
-    pub fn present(&self, key: &str, findings: h5stitch::Result<(String, Value)>) -> u8 {
+    pub fn present(&self, key: &str, findings: crate::Result<(String, Value)>) -> u8 {
         self.bar.finish_and_clear();
         match findings {
             Ok((text, _)) if !self.reporting.json && self.voice.speaks() => print(format!("{text}\n"), 0),
@@ -166,7 +172,8 @@ impl Console {
             return code;
         }
         let ranks = durations.map(|(_, value)| ("ranks", value));
-        print_document(code, error.as_ref(), [(key, value())].into_iter().chain(ranks))
+        let passed_over = lock(&self.passed_over).iter().map(|file| file.to_string_lossy()).collect();
+        print_document(code, error.as_ref(), [(key, value()), ("passed_over", passed_over)].into_iter().chain(ranks))
     }
 
     fn say(&self, line: impl Display) {
@@ -177,10 +184,10 @@ impl Console {
 
     /// The sets still to come are taken to be as large as those so far.
     fn count(&self, change: impl FnOnce(&mut Tally)) {
-        let mut tally = self.tally.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tally = lock(&self.tally);
         change(&mut tally);
         let Some(mean) = tally.planned_bytes.checked_div(tally.planned) else { return };
-        let to_come = tally.found.saturating_sub(tally.planned + tally.passed_over);
+        let to_come = tally.found.saturating_sub(tally.planned + tally.without_work);
         self.bar.set_length(tally.planned_bytes.saturating_add(mean.saturating_mul(to_come)));
         if tally.found > 1 {
             self.bar.set_message(format!("{} of {} sets ", tally.finished, tally.found));
@@ -191,6 +198,13 @@ impl Console {
 impl Progress for Console {
     fn found(&self, sets: usize) {
         self.count(|tally| tally.found = sets as u64);
+    }
+
+    fn passed_over(&self, files: &[PathBuf]) {
+        if !files.is_empty() && !self.reporting.quiet {
+            self.say(lines::of_passed_over(files));
+        }
+        lock(&self.passed_over).extend_from_slice(files);
     }
 
     fn planned(&self, bytes: u64) {
@@ -208,13 +222,12 @@ impl Progress for Console {
         let took_work = outcome.result.as_ref().is_ok_and(|report| report.status == Status::Merged || report.verified);
         self.count(|tally| {
             tally.finished += 1;
-            tally.passed_over += u64::from(!took_work);
+            tally.without_work += u64::from(!took_work);
         });
         match &outcome.result {
             Ok(report) => {
                 lines::of_holes(report).into_iter().for_each(|warning| self.say(warning));
-                let name = printable(&report.output.to_string_lossy());
-                report.warnings.iter().for_each(|text| self.say(format_args!("warning: {name}: {}", printable(text))));
+                report.warnings.iter().for_each(|text| self.say(lines::of_warning(&report.output, text)));
                 if !self.reporting.quiet {
                     self.say(lines::of_set(report, self.reporting.verbose));
                     report.notes.iter().for_each(|text| self.say(format_args!("  {}", printable(text))));

@@ -1,7 +1,7 @@
-//! What a program may do to its process, and a library may not.
+//! Sets the limits and signal handlers of the process. Only the command does that, never the library's calls.
 
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -37,7 +37,7 @@ impl Interruption {
     }
 
     fn last_words(&self) -> MutexGuard<'_, Option<LastWords>> {
-        self.last_words.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::workers::lock(&self.last_words)
     }
 
     /// Ends a command that is stuck, as in a call to a file server.
@@ -47,7 +47,7 @@ impl Interruption {
         let say = last_words.take();
         let (done, wait) = std::sync::mpsc::channel();
         let _ = std::thread::Builder::new().spawn(move || {
-            h5stitch::abandon();
+            crate::abandon();
             say.into_iter().for_each(|say| say(code));
             done.send(())
         });

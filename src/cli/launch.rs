@@ -4,11 +4,11 @@
 mod ranks;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use h5stitch::doctor::{Diagnosis, Probes};
-use h5stitch::{Error, ErrorKind, Options, Outcome, Progress, Report, Result};
+use crate::doctor::{Diagnosis, Probes};
+use crate::{Error, ErrorKind, Options, Outcome, Progress, Report, Result};
 
 /// The variables in which launchers pass a process its rank and, if they do, the number of ranks. `mpirun` comes
 /// before Slurm, since it may run inside a step.
@@ -109,7 +109,7 @@ impl Voice {
     }
 
     fn lines(&self) -> MutexGuard<'_, Lines> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::workers::lock(&self.0)
     }
 }
 
@@ -157,11 +157,11 @@ impl Launch {
         options: &Options,
         progress: &dyn Progress,
     ) -> Result<Report> {
-        shared_or_alone!(self.merge or h5stitch::merge, inputs, output, options, progress)
+        shared_or_alone!(self.merge or crate::merge, inputs, output, options, progress)
     }
 
     pub fn merge_all(&self, inputs: &[PathBuf], options: &Options, progress: &dyn Progress) -> Result<Vec<Outcome>> {
-        shared_or_alone!(self.merge_all or h5stitch::merge_all, inputs, options, progress)
+        shared_or_alone!(self.merge_all or crate::merge_all, inputs, options, progress)
     }
 
     pub fn verify(
@@ -171,12 +171,12 @@ impl Launch {
         options: &Options,
         progress: &dyn Progress,
     ) -> Result<Report> {
-        shared_or_alone!(self.verify or h5stitch::verify, merged, inputs, options, progress)
+        shared_or_alone!(self.verify or crate::verify, merged, inputs, options, progress)
     }
 
     pub fn examine(&self, folder: &Path, mut probes: Probes, progress: &dyn Progress) -> Result<Diagnosis> {
         probes.timeout = self.timeout.unwrap_or(probes.timeout);
-        shared_or_alone!(self.examine or h5stitch::doctor::examine, folder, probes, progress)
+        shared_or_alone!(self.examine or crate::doctor::examine, folder, probes, progress)
     }
 
     /// Ends the job, once all is printed. Returns the exit code.

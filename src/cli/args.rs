@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::{AxisOrder, Chunks, Compress, Options, Shard, Size};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use h5stitch::{AxisOrder, Chunks, Compress, Options, Shard, Size};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -100,6 +100,8 @@ pub struct Merge {
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
     #[command(flatten)]
+    skipping: Skipping,
+    #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
     storing: Storing,
@@ -140,6 +142,8 @@ pub struct Inspect {
     #[arg(long)]
     check_ghosts: bool,
     #[command(flatten)]
+    skipping: Skipping,
+    #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
     storing: Storing,
@@ -149,6 +153,13 @@ pub struct Inspect {
 fn picture_name(file: PathBuf) -> Result<PathBuf, &'static str> {
     let is_svg = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
     if file.is_file() && !is_svg { Err("it exists, and only a file named *.svg is replaced") } else { Ok(file) }
+}
+
+#[derive(Args)]
+struct Skipping {
+    /// Leave matching files alone, such as checkpoints. Without a slash, it matches a name at any depth
+    #[arg(long, value_name = "GLOB")]
+    skip: Vec<String>,
 }
 
 #[derive(Args)]
@@ -189,7 +200,7 @@ pub struct Reading {
     /// Where the size of the whole is [default: global_shape]
     #[arg(long, value_name = "SOURCE")]
     shape_attr: Option<String>,
-    /// Ghost layers to drop: one number, one an axis, or a low and a high one an axis
+    /// Ghost layers to drop: one number, one per axis, or a low and a high one per axis
     #[arg(long, value_name = "N", value_delimiter = ',')]
     ghost: Vec<u64>,
     /// The index of the first cell [default: 0]
@@ -257,6 +268,7 @@ impl Merge {
         let mut options = self.reading.options(scan_helper);
         assign!(options = self; output_dir, shard, force, verify, delete_inputs, finished, no_sync, dry_run);
         assign!(options = self; through_libhdf5);
+        assign!(options = self.skipping; skip);
         assign!(options = self.storing; compress, chunks);
         options
     }
@@ -266,6 +278,7 @@ impl Inspect {
     pub fn options(&self, scan_helper: Vec<OsString>) -> Options {
         let mut options = self.reading.options(scan_helper);
         assign!(options = self; check_ghosts);
+        assign!(options = self.skipping; skip);
         assign!(options = self.storing; compress, chunks);
         options
     }

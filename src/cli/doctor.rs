@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use h5stitch::doctor::{Diagnosis, Finding, Probes, Verdict};
-use h5stitch::{Progress, Size, printable};
+use crate::doctor::{Diagnosis, Finding, Probes, Verdict};
+use crate::{Progress, Size, printable};
 
 use super::launch::Launch;
 
@@ -19,7 +19,7 @@ pub struct Doctor {
 
 impl Doctor {
     /// The findings as text for a person, and as JSON.
-    pub fn run(&self, launch: &Launch, progress: &dyn Progress) -> h5stitch::Result<(String, serde_json::Value)> {
+    pub fn run(&self, launch: &Launch, progress: &dyn Progress) -> crate::Result<(String, serde_json::Value)> {
         let mut probes = Probes::default();
         probes.size = self.size.unwrap_or(probes.size);
         let diagnosis = launch.examine(&self.folder, probes, progress)?;
@@ -40,7 +40,7 @@ fn describe(diagnosis: &Diagnosis) -> String {
         row("mount options", mount.options.join(","));
     }
     for finding in &diagnosis.findings {
-        let name = serde_json::json!(finding.probe).as_str().unwrap_or_default().replace('_', " ");
+        let name = crate::words::variant(finding.probe);
         row(&name, outcome(finding, *ranks > 1));
     }
     lines.extend(["".into(), "Advice".into()]);

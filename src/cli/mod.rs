@@ -1,4 +1,4 @@
-//! Parses the command line, calls the library and picks an exit code. The Python package builds this module too.
+//! Parses the command line, calls the library and picks an exit code. The binary and the Python package both run it.
 
 mod args;
 mod console;
@@ -11,11 +11,11 @@ mod process;
 use std::ffi::OsString;
 use std::path::Path;
 
+use crate::inspect::Inspection;
+use crate::{Error, ErrorKind};
 use args::{Arguments, Command, Inspect, Merge, Reporting, Verify};
 use clap::Parser;
 use console::Console;
-use h5stitch::inspect::Inspection;
-use h5stitch::{Error, ErrorKind};
 use launch::{Launch, Voice};
 use process::Interruption;
 
@@ -29,7 +29,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, program: Vec<OsString>
         Err(error) => return console::explain_usage(error, Reporting::guess(&words)),
     };
     match arguments.command {
-        Command::ScanHelper => h5stitch::serve_scans().is_err().into(),
+        Command::ScanHelper => crate::serve_scans().is_err().into(),
         Command::Completions { shell } => console::print(manual::completions(shell), 0),
         Command::Man => console::print(manual::page(), 0),
         _ => dispatch(&arguments, program).unwrap_or_else(|error| {
@@ -39,7 +39,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, program: Vec<OsString>
     }
 }
 
-fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> h5stitch::Result<u8> {
+fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> crate::Result<u8> {
     let interruption = process::prepare()
         .map_err(|cause| Error::new(ErrorKind::Internal, format_args!("cannot handle signals: {cause}")))?;
     let launch = match Launch::start(&arguments.launch) {
@@ -59,7 +59,7 @@ fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> h5stitch::Resul
             console.conclude(console.single(merged, launch.verify(merged, inputs, &verify.options(helper), &console)))
         }
         Command::Inspect(inspect @ Inspect { inputs, svg, .. }) if launch.voice().speaks() => {
-            match h5stitch::inspect(inputs, &inspect.options(helper), &console) {
+            match crate::inspect(inputs, &inspect.options(helper), &console) {
                 Ok(sets) => console.show(&sets, svg.as_ref().and_then(|file| draw(&sets, file).err())),
                 Err(error) => console.conclude(Err(error)),
             }
@@ -70,7 +70,6 @@ fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> h5stitch::Resul
     Ok(launch.finish(code))
 }
 
-fn draw(sets: &[Inspection], file: &Path) -> h5stitch::Result<()> {
-    std::fs::write(file, h5stitch::inspect::svg(sets))
-        .map_err(|cause| Error::new(ErrorKind::Output, format_args!("cannot write {}: {cause}", file.display())))
+fn draw(sets: &[Inspection], file: &Path) -> crate::Result<()> {
+    std::fs::write(file, crate::inspect::svg(sets)).map_err(|cause| Error::unwritable(file, cause))
 }
