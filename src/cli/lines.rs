@@ -90,3 +90,19 @@ pub fn of_run(sets: &[Outcome], seconds: f64) -> String {
         (all, _) => format!("{all} sets: {}; {} {}", tallies.join(", "), Size(bytes), timing(bytes, seconds)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Provenance;
+
+    #[test]
+    fn a_set_that_was_left_alone_is_neither_merged_nor_failed() {
+        let record = Provenance::read("tests/fixtures/format-1.h5").unwrap().unwrap();
+        let report = |status| record.report(Path::new("a.h5"), status);
+        assert_eq!(of_set(&report(Status::Skipped), true), "a.h5: left alone");
+        let outcome = |status| Outcome { output: "a.h5".into(), result: Ok(report(status)) };
+        let outcomes = [Status::Skipped, Status::AlreadyMerged].map(outcome);
+        assert_eq!(of_run(&outcomes, 1.0), "2 sets: 1 already merged, 1 left alone");
+    }
+}

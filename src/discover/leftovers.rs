@@ -33,9 +33,7 @@ enum Kind {
 /// `files` are in none of `sets`.
 pub fn examine(mut files: Vec<PathBuf>, sets: &[FoundSet], session: &Session) -> Result<Leftovers> {
     files.sort_by_cached_key(|path| names::natural_order(path));
-    let mut generic_options = Options::default();
-    generic_options.convention = Some("generic".into());
-    let generic = Conventions::new(&generic_options)?;
+    let generic = Conventions::new(&Options { convention: Some("generic".into()), ..Options::default() })?;
     // A companion has the name that the merged file would have beside its parts.
     let real = &mut RealFolders::default();
     let owners: HashMap<PathBuf, &FoundSet> = sets.iter().map(|set| (real.path(&set.output), set)).collect();

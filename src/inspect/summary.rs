@@ -206,3 +206,16 @@ impl Page<'_> {
         holes.try_for_each(|(path, cells)| self.field("holes", format_args!("{path}: {}", listed(cells.iter()))))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_set_that_is_cut_like_an_earlier_one_still_shows_its_own_remarks() {
+        let plain = Inspection { convention: Some("nemo".into()), ..Inspection::default() };
+        let (warnings, notes, dropped) = (vec!["a\nb".into()], vec!["land".into()], vec!["/debug".into()]);
+        let shown = text(&[plain.clone(), Inspection { warnings, notes, dropped, ..plain }]);
+        assert!(shown.contains("  dropped    /debug\n  note       land\n  warning    a\\nb\n"), "{shown}");
+    }
+}
