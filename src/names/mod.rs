@@ -68,6 +68,12 @@ impl Name {
         self.replacing(&self.numbers, "\0")
     }
 
+    /// What the merged files of one time series have in common. Nested grids are series of their own.
+    pub fn series(&self) -> String {
+        let steps = self.numbers.len() - usize::from(self.may_be_nested_grid());
+        self.replacing(&self.numbers[..steps], "\0")
+    }
+
     fn file_start(&self) -> usize {
         self.text.rfind('/').map_or(0, |slash| slash + 1)
     }

@@ -89,6 +89,18 @@ fn the_rank_is_the_number_that_tells_the_parts_apart() {
 }
 
 #[test]
+fn the_dumps_of_one_series() {
+    for (a, b, is_one_series) in [
+        ("10/u_10.h5", "20/u_20.h5", true),
+        ("u_10.h5", "v_10.h5", false),
+        ("his_10.nc.1", "his_20.nc.1", true),
+        ("his_10.nc.1", "his_10.nc.2", false),
+    ] {
+        assert_eq!(name(a).series() == name(b).series(), is_one_series, "{a} {b}");
+    }
+}
+
+#[test]
 fn numbers_in_names_sort_as_numbers() {
     let sorted = ["a_2.h5.9", "a_2.h5.10", "a_10.h5.0", "b_1.h5.0"];
     assert!(sorted.is_sorted_by_key(|path| natural_order(Path::new(path))));
