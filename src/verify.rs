@@ -89,6 +89,9 @@ impl Verifier<'_> {
         if let Some(extra) = actual.paths.iter().find(|path| !expected.paths.contains(*path)) {
             return Err(self.differs(format_args!("{extra} is in no part")));
         }
+        if let Some(difference) = actual.dimensions.first_difference(&expected.dimensions) {
+            return Err(self.differs(difference));
+        }
         for (path, object) in expected.entries() {
             let found = actual.object(path).ok_or_else(|| self.differs(format_args!("{path} is missing")))?;
             let form = |object: &Object| match &object.kind {

@@ -52,14 +52,21 @@ impl Convention for Cholla {
             // Every rank writes every dataset, and one that is lost from a sum would leave no hole.
             let is_idle = |part: &Part| holds_particles && part.integer("/", PARTICLES).is_ok_and(|count| count == 0);
             if let Some(part) = set.parts.iter().find(|part| part.dataset(path).is_none() && !is_idle(part)) {
-                recipe.shortfall.get_or_insert_with(|| format!("{path} is missing from {part}"));
+                recipe.evidence.report_loss(format_args!("{path} is missing from {part}"));
             }
+        }
+        let has_rows = |part: &Part| part.datasets().any(|(_, dataset)| dataset.shape.len() == 1);
+        if let Some(part) =
+            set.parts.iter().find(|part| part.integer("/", PARTICLES).unwrap_or(0) > 0 && !has_rows(part))
+        {
+            recipe.evidence.report_loss(format_args!("{part} counts particles in {PARTICLES}, but stores none"));
         }
         // yt takes `nprocs` to mean that the dump is still in parts.
         recipe.drop_attributes("/", &["dims_local", "offset", "nprocs", PARTICLES]);
         WINDOW.iter().for_each(|names| recipe.drop_attributes("/", &names[..2]));
         let step = set.parts[0].attribute("/", "n_step").map(Array::to_string);
-        Ok(Recipe { exclusive: Some(domain.clone()), domain: Some(domain), step, ..recipe })
+        (recipe.evidence.exclusive, recipe.evidence.domain) = (Some(domain.clone()), Some(domain));
+        Ok(Recipe { step, ..recipe })
     }
 }
 

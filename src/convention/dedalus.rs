@@ -72,6 +72,9 @@ impl Convention for Dedalus {
             recipe.drop_attributes(path, &["global_shape"]);
         }
         recipe.drop_attributes("/", &["mpi_rank", "mpi_size"]);
+        recipe.need("/", "/scales");
+        // A rank omits the tasks of which it has no cells, and every task states its whole shape.
+        recipe.evidence.checks_own_datasets = true;
         let header = set.companion.unwrap_or(&set.parts[0]);
         recipe.step = header.attribute("/", "set_number").map(Array::to_string);
         if let Some((part, _, count)) = records {
@@ -133,7 +136,9 @@ fn locate(part: &Part, path: &str, dataset: &Dataset) -> Result<Axes> {
 fn check_writes(header: &Part, part: &Part, records: u64, recipe: &mut Recipe) -> Result<()> {
     match header.dataset(TIMES).and_then(|times| times.shape.first().copied()) {
         Some(times) if times > records => {
-            recipe.shortfall = Some(format!("the parts hold {records} of the {times} writes that {header} lists"));
+            recipe
+                .evidence
+                .report_loss(format_args!("the parts hold {records} of the {times} writes that {header} lists"));
         }
         // Tasks are created with one blank record.
         Some(times) if times.max(1) < records => {

@@ -6,7 +6,7 @@ use itertools::{Itertools, izip};
 
 use super::{Convention, Edit, Identity, Placement, ReadDataset, Recipe, Set, Shape};
 use crate::error::Result;
-use crate::model::{Array, Part};
+use crate::model::{Array, Part, path};
 use crate::text;
 
 const HEADER: &str = "/Header";
@@ -50,6 +50,15 @@ impl Convention for Gadget {
         }
         let counts = Counts::read(set)?;
         counts.check_totals(set, &mut recipe)?;
+        counts.check_stored(set, &mut recipe);
+        recipe.evidence.checks_own_datasets = true;
+        // Readers look for the header, the units and the cosmology beside the particles.
+        let is_description = |path: &&str| path::parent(path) == Some("/") && particle_type(path).is_none();
+        set.objects
+            .paths()
+            .filter(is_description)
+            .filter(|path| !is_catalogue_table(path))
+            .for_each(|path| recipe.need("/", path));
         for path in set.datasets() {
             if let Some(kind) = particle_type(path) {
                 counts.check_rows(set, path, kind, &mut recipe)?;
@@ -78,6 +87,10 @@ impl Convention for Gadget {
 
 fn virtual_flag(part: &Part) -> Option<i64> {
     part.integer(HEADER, "Virtual").ok()
+}
+
+fn is_catalogue_table(path: &str) -> bool {
+    ["/Group", "/Groups", "/Subhalo"].contains(&path)
 }
 
 /// K, for `/PartTypeK` and all that it contains.
@@ -131,11 +144,25 @@ impl Counts {
                 let fault = format_args!("{TOTALS} is {total} for PartType{kind}, but the parts hold {held}");
                 return Err(first.fault(fault).hint("is one of the parts a copy of another, or from another run?"));
             } else if held < total && !is_unwritten {
-                let clause = || format!("the parts hold {held} of the {total} particles of PartType{kind}");
-                recipe.shortfall.get_or_insert_with(clause);
+                recipe
+                    .evidence
+                    .report_loss(format_args!("the parts hold {held} of the {total} particles of PartType{kind}"));
             }
         }
         Ok(())
+    }
+
+    /// A snapshot stores the particles that it counts. A catalogue of halos only borrows the snapshot's header.
+    fn check_stored(&self, set: &Set, recipe: &mut Recipe) {
+        if set.objects.paths().any(is_catalogue_table) {
+            return;
+        }
+        let datasets = set.objects.paths().filter(|path| set.holders(path).next().is_some());
+        let stored = datasets.filter_map(particle_type).unique().collect_vec();
+        for (kind, held) in self.held.iter().enumerate().filter(|(kind, held)| **held > 0 && !stored.contains(kind)) {
+            let clause = format_args!("{HEADER} counts {held} particles of PartType{kind}, but no part stores any");
+            recipe.evidence.report_loss(clause);
+        }
     }
 
     /// Every column must have each part's count of rows, or the columns would slip against each other.
@@ -143,9 +170,7 @@ impl Counts {
         for (part, counts) in izip!(set.parts, &self.in_part) {
             let count = counts.get(kind).copied().unwrap_or(0);
             match part.dataset(path) {
-                None if count > 0 => {
-                    _ = recipe.shortfall.get_or_insert_with(|| format!("{path} is missing from {part}"))
-                }
+                None if count > 0 => recipe.evidence.report_loss(format_args!("{path} is missing from {part}")),
                 Some(dataset) if dataset.shape.first().map_or(0, |&rows| rows as i64) != count => {
                     let shape = Shape(&dataset.shape);
                     let error =

@@ -18,8 +18,9 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 pub use netcdf::is_marked_as_part;
-pub use recipe::{Blocks, Edit, Overlap, Piece, Placement, Recipe, RowCount, Winner};
+pub use recipe::{Blocks, Edit, Evidence, Overlap, Piece, Placement, Recipe, RowCount, Winner};
 pub use set::{Axes, Axis, Selector, Set, Shape};
+pub use vizschema::{holds_vizschema_field, step_of_vizschema_particles};
 
 use crate::error::{Error, Result};
 use crate::model::Part;
@@ -62,7 +63,7 @@ pub trait Convention: Send + Sync {
     /// Says where each piece goes and which attributes change.
     ///
     /// It must also work on any few parts of a set, since that is how sets are recognised: evidence of lost parts
-    /// goes in [`Recipe::shortfall`], and an error means that the parts contradict each other.
+    /// goes in [`Recipe::evidence`], and an error means that the parts contradict each other.
     fn describe(&self, set: &Set) -> Result<Recipe>;
 }
 

@@ -11,24 +11,48 @@ pub struct Recipe {
     /// By the object's path, then the attribute's name. An attribute that is not listed must agree between parts,
     /// unless it is text.
     pub edits: HashMap<String, Vec<(String, Edit)>>,
-    /// By the dataset's path: the one element that holes take, in the dataset's type, if not its own fill value.
-    pub fills: HashMap<String, Array>,
+    /// The merged lengths of the dimensions that the convention cuts, even if no variable lies on them.
+    pub dimension_lengths: HashMap<String, u64>,
+    /// By the object's path, the objects without which a reader cannot use it. `--include` keeps them, with all that
+    /// they contain. What the root needs is always kept.
+    pub needs: HashMap<String, Vec<String>>,
+    pub evidence: Evidence,
+    /// Advice to print if the set turns out incomplete.
+    pub advice_on_loss: Option<String>,
+    /// Advice to print if two blocks disagree about a cell that both own.
+    pub advice_on_overlap: Option<&'static str>,
+    /// The step or time of the dump, for display.
+    pub step: Option<String>,
+}
+
+/// What a convention knows about whether the set is whole. It only reports: the plan judges.
+#[derive(Debug, Default)]
+pub struct Evidence {
     /// How the ranks divide the grid, where no dataset shows it. It must be covered as a dataset must.
     pub domain: Option<Blocks>,
     /// The ranks' cells, where no two may share one, since rows or sums would then hold its contents twice.
     pub exclusive: Option<Blocks>,
-    /// The convention vouches that every part is here, as with masked land: holes are expected, and take the fill value.
-    pub masked: bool,
-    /// A rank without cells writes no file, so a number skipped between two ranks is a loss only if it leaves a hole.
-    pub idle_ranks_are_absent: bool,
-    /// Evidence that a part is lost, besides rank numbers and holes, as a clause: "the parts hold 7 of 9 particles".
-    pub shortfall: Option<String>,
+    /// The number of ranks, where something other than a part's [identity](super::Identity) gives it.
+    pub rank_count: Option<u64>,
     /// The datasets of rows, in rank order or by id, whose whole length the parts state.
     pub row_counts: Vec<RowCount>,
-    /// Advice to print if the set turns out incomplete.
-    pub advice: Option<String>,
-    /// The step or time of the dump, for display.
-    pub step: Option<String>,
+    /// A sign that something is lost, besides rank numbers and holes, as a clause: "the parts hold 7 of 9 particles".
+    pub loss: Option<String>,
+    /// A rank without cells writes no file, though a stated count may include it.
+    pub idle_ranks_write_no_file: bool,
+    /// The code may leave out the tiles that are all land.
+    pub omits_land: bool,
+    /// The convention has itself checked that each part has the datasets that it should have.
+    pub checks_own_datasets: bool,
+    /// Unless the parts state their ranks, nothing in them tells ranks from the steps of one rank.
+    pub rows_may_be_steps: bool,
+}
+
+impl Evidence {
+    /// Only the first loss is kept.
+    pub fn report_loss(&mut self, clause: impl std::fmt::Display) {
+        self.loss.get_or_insert_with(|| clause.to_string());
+    }
 }
 
 #[derive(Debug)]
@@ -41,6 +65,10 @@ pub struct RowCount {
 impl Recipe {
     pub fn place(&mut self, path: &str, placement: Placement) {
         self.placements.insert(path.to_owned(), placement);
+    }
+
+    pub fn need(&mut self, object: &str, needed: &str) {
+        self.needs.entry(object.to_owned()).or_default().push(needed.to_owned());
     }
 
     /// A later edit of an attribute replaces an earlier one.

@@ -106,6 +106,12 @@ impl<'a> Set<'a> {
         self.objects.of(path).filter_map(|(index, object)| Some((index, &self.parts[index], object.dataset()?)))
     }
 
+    /// The dimensions of a variable, as the first part that gives it any has them.
+    pub fn dimensions_of(&self, variable: &str) -> &'a [String] {
+        let mut lists = self.holders(variable).map(|(_, part, _)| part.dimensions.of(variable));
+        lists.find(|names| !names.is_empty()).unwrap_or_default()
+    }
+
     /// An attribute that must say the same in every part that has it.
     pub fn agreed(&self, object: &str, name: &str) -> Result<Option<&'a Array>> {
         let mut values =

@@ -15,6 +15,7 @@ mod handle;
 mod headers;
 mod heaps;
 mod input;
+mod netcdf4;
 mod read;
 mod references;
 mod scan;

@@ -50,7 +50,8 @@ pub fn describe(input: &Input, Known { types, headers }: &mut Known) -> Result<T
         walk.all()?;
         let mut user_block = buffer(input.base, 1)?;
         input.backing.read(0, &mut user_block, false).map_err(|cause| cause.to_string())?;
-        Ok(Tree { user_block, paths: Arc::new(walk.paths), objects: walk.objects })
+        let tree = Tree { user_block, paths: Arc::new(walk.paths), objects: walk.objects, dimensions: Arc::default() };
+        super::netcdf4::from_scales(tree)
     })
 }
 

@@ -33,7 +33,7 @@ impl<'a> Writer<'a> {
             if !tree.user_block.is_empty() {
                 writer.backing.write(0, &tree.user_block);
             }
-            skeleton::create(&writer.file, tree)
+            skeleton::create(&writer.file, &super::netcdf4::with_scales(tree))
         })?;
         Ok((writer, offsets))
     }

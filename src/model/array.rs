@@ -162,21 +162,23 @@ impl Array {
         Some(words(self.bytes(), bits).map(decode).collect())
     }
 
-    /// The elements of a string type, without terminator and padding.
+    /// The elements of a string type as a C program reads them: up to the first NUL, and without padding.
     pub fn texts(&self) -> Option<Vec<String>> {
-        self.decoded(|bytes| String::from_utf8_lossy(bytes).into_owned())
-    }
-
-    /// As [`Self::texts`], but bytes that are not UTF-8 stay distinct, and can be turned back.
-    pub fn exact_texts(&self) -> Option<Vec<String>> {
-        self.decoded(crate::text::from_bytes)
-    }
-
-    fn decoded(&self, decode: fn(&[u8]) -> String) -> Option<Vec<String>> {
-        let trim = |bytes: &[u8]| {
+        self.decoded(|bytes| {
             let end = bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len());
-            decode(bytes[..end].trim_ascii_end())
-        };
+            String::from_utf8_lossy(bytes[..end].trim_ascii_end()).into_owned()
+        })
+    }
+
+    /// The elements of a string type without padding. Bytes that follow a NUL or are not UTF-8 stay distinct.
+    pub fn exact_texts(&self) -> Option<Vec<String>> {
+        self.decoded(|bytes| {
+            let last = bytes.iter().rposition(|&byte| byte != 0 && !byte.is_ascii_whitespace());
+            crate::text::from_bytes(&bytes[..last.map_or(0, |last| last + 1)])
+        })
+    }
+
+    fn decoded(&self, trim: fn(&[u8]) -> String) -> Option<Vec<String>> {
         let string = |value: &Value| if let Value::Bytes(bytes) = value { trim(bytes) } else { String::new() };
         match *self.datatype {
             Datatype::Text { size: Some(size), .. } => Some(self.bytes().chunks(size.max(1)).map(trim).collect()),
@@ -278,7 +280,7 @@ impl Array {
             _ => format!("{value:?}"),
         };
         let integers = || self.wide_integers().filter(|_| !matches!(innermost(&self.datatype), Datatype::Float { .. }));
-        (self.texts().map(|texts| texts.iter().map(|text| format!("{text:?}")).collect()))
+        (self.exact_texts().map(|texts| texts.iter().map(|text| format!("{text:?}")).collect()))
             .or_else(|| Some(integers()?.iter().map(i128::to_string).collect()))
             .or_else(|| Some(self.floats()?.iter().map(|x| format!("{x:?}")).collect()))
             .unwrap_or_else(|| match &self.data {

@@ -2,6 +2,7 @@
 
 mod array;
 mod datatype;
+mod dimensions;
 mod holders;
 mod part;
 pub mod path;
@@ -10,6 +11,7 @@ mod storage;
 
 pub use array::{Array, Data, Reference, Selection, Value};
 pub use datatype::{Bits, Datatype, FloatFields, Member, Padding, ReferenceKind};
+pub use dimensions::{Dimension, Dimensions};
 pub use holders::Holders;
 pub use part::{Attribute, Dataset, Kind, Object, Part, Stamp, Tree};
 pub use region::{Dims, Region, strides};

@@ -35,6 +35,7 @@ pub struct Tree {
     /// The path of each of `objects`: the root first, and a group before its members, in creation order if known.
     pub paths: Arc<IndexSet<String>>,
     pub objects: Vec<Object>,
+    pub dimensions: Arc<super::Dimensions>,
 }
 
 /// Tells whether a file is still the one that was scanned. Times are only ever compared for equality.
@@ -286,6 +287,7 @@ impl Part {
         if self.paths.as_slice() == other.paths.as_slice() {
             self.tree.paths = other.paths.clone();
         }
+        share(&mut self.tree.dimensions, &other.dimensions);
         for (mine, theirs) in self.tree.objects.iter_mut().zip(&other.objects) {
             share(&mut mine.attributes, &theirs.attributes);
             if let (Kind::Dataset(mine), Kind::Dataset(theirs)) = (&mut mine.kind, &theirs.kind) {

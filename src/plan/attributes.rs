@@ -1,51 +1,71 @@
 //! Makes one set of attributes from those of all parts, dropping no difference in silence.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
 use smallvec::smallvec;
 
-use super::Plan;
-use crate::convention::{Edit, Recipe, Selector};
-use crate::error::Result;
-use crate::model::{Array, Attribute, Data, Datatype, Holders, IndexMap, Object, Padding, Value};
+use super::references::Relocator;
+use super::{Draft, RankRows};
+use crate::convention::Edit;
+use crate::error::{Error, Result};
+use crate::model::{Array, Attribute, Data, Datatype, Holders, IndexMap, Object, Padding, Part, Value};
 use crate::provenance;
 
-pub fn merge(plan: &mut Plan, recipe: &Recipe, selector: &Selector) -> Result<()> {
-    let objects = Holders::new(&plan.parts);
-    for (index, path) in plan.tree.paths.clone().iter().enumerate() {
+/// Text under these names says which dump a part is of, or what its values mean, so it must agree as a number must.
+const IDENTIFYING: [&str; 7] = ["time", "date", "step", "cycle", "iteration", "units", "run_id"];
+/// These change how a reader takes every value of a dataset, so all pieces have them or none does.
+const INTERPRETING: [&str; 5] = ["scale_factor", "add_offset", "_FillValue", "missing_value", "units"];
+
+#[derive(Default)]
+pub struct MergedAttributes {
+    /// For each object of the tree.
+    pub by_object: Vec<Vec<Attribute>>,
+    /// The attributes that keep one rank's value, each with its value in every part.
+    pub differing: BTreeMap<String, Vec<Option<String>>>,
+    /// Those of them that nothing says may differ.
+    pub unexpected: Vec<String>,
+}
+
+/// `parts` are those of the set and then its companion.
+pub fn merge(draft: &Draft, parts: &[Part], rank_rows: &RankRows) -> Result<MergedAttributes> {
+    let (objects, mut merged) = (Holders::new(parts), MergedAttributes::default());
+    for path in draft.tree.paths.iter() {
         let holders = objects.of(path).collect_vec();
-        let edits = recipe.edits.get(path).map_or(&[][..], Vec::as_slice);
-        let mut merger = Merger { plan, path, edits, selector, differing: Vec::new() };
-        let attributes = merger.all(&holders)?;
+        let edits = draft.recipe.edits.get(path).map_or(&[][..], Vec::as_slice);
+        let mut merger = Merger { draft, parts, rank_rows, path, holders: &holders, edits, merged: &mut merged };
+        let attributes = merger.all()?;
         if !holders.iter().map(|(_, object)| &object.comment).all_equal() {
-            merger.record("(comment)", |part| plan.parts[part].object(path)?.comment.as_deref().map(Into::into));
+            merger.record("(comment)", true, |part| parts[part].object(path)?.comment.as_deref().map(Into::into));
         }
-        if path == "/" && !plan.parts.iter().map(|part| &part.user_block).all_equal() {
+        if path == "/" && !parts.iter().map(|part| &part.user_block).all_equal() {
             let text = |bytes: &[u8]| {
                 bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)].escape_ascii().to_string()
             };
-            merger.record("(user block)", |part| Some(text(&plan.parts[part].user_block)));
+            merger.record("(user block)", true, |part| Some(text(&parts[part].user_block)));
         }
-        let differing = merger.differing;
-        plan.differing.extend(differing);
-        plan.tree.objects[index].attributes = attributes.into();
+        merged.by_object.push(attributes);
     }
-    Ok(())
+    Ok(merged)
 }
 
+/// Merges the attributes of one object.
 struct Merger<'a> {
-    plan: &'a Plan,
+    draft: &'a Draft<'a>,
+    parts: &'a [Part],
+    rank_rows: &'a RankRows,
     path: &'a str,
+    /// The parts that have the object, by index.
+    holders: &'a [(usize, &'a Object)],
     edits: &'a [(String, Edit)],
-    selector: &'a Selector,
-    differing: Vec<(String, Vec<Option<String>>)>,
+    merged: &'a mut MergedAttributes,
 }
 
 impl Merger<'_> {
-    fn all(&mut self, holders: &[(usize, &Object)]) -> Result<Vec<Attribute>> {
+    fn all(&mut self) -> Result<Vec<Attribute>> {
         let mut by_name: IndexMap<&str, Vec<(usize, &Attribute)>> = IndexMap::default();
-        for &(part, object) in holders {
+        for &(part, object) in self.holders {
             object
                 .attributes
                 .iter()
@@ -57,9 +77,16 @@ impl Merger<'_> {
         if self.path == "/" {
             by_name.shift_remove(provenance::ATTRIBUTE);
         }
-        let (mut merged, ranked) = (Vec::new(), holders.partition_point(|holder| holder.0 < self.plan.ranks.len()));
+        // A rank without cells has not used what its attributes describe, as SWIFT's label of the filter shows.
+        let ranked = self.holders.iter().filter(|holder| holder.0 < self.draft.set.parts.len());
+        let with_cells = ranked.clone().filter(|holder| holder.1.dataset().is_none_or(|dataset| !dataset.is_empty()));
+        let mut speakers = with_cells.map(|holder| holder.0).collect_vec();
+        if speakers.is_empty() {
+            speakers = ranked.map(|holder| holder.0).collect();
+        }
+        let mut merged = Vec::new();
         for (name, copies) in by_name {
-            if let Some(value) = self.one(name, &copies, ranked)? {
+            if let Some(value) = self.one(name, &copies, &speakers)? {
                 let first = copies.first().map(|copy| copy.1).filter(|first| first.value.datatype == value.datatype);
                 let committed = first.and_then(|first| first.committed.clone());
                 merged.push(Attribute { name: name.to_owned(), value, committed });
@@ -68,9 +95,9 @@ impl Merger<'_> {
         Ok(merged)
     }
 
-    /// `holders` is the number of ranks that have the object.
-    fn one(&mut self, name: &str, copies: &[(usize, &Attribute)], holders: usize) -> Result<Option<Array>> {
-        let (path, per_rank) = (self.path, &self.selector.per_rank);
+    /// `speakers` are the parts whose text counts, in rank order.
+    fn one(&mut self, name: &str, copies: &[(usize, &Attribute)], speakers: &[usize]) -> Result<Option<Array>> {
+        let (path, per_rank) = (self.path, &self.draft.set.selector.per_rank);
         let edit = self.edits.iter().find(|edit| edit.0 == name).map(|edit| &edit.1);
         // A glob that names the attribute always stacks it; one that only covers its object does if it differs.
         let may_stack = per_rank.cover_attribute(path, name);
@@ -90,46 +117,71 @@ impl Merger<'_> {
                 return Ok(attachments(&copies));
             }
         }
-        let (first, value) = copies[0];
-        let odd = copies.iter().find(|(_, other)| !std::ptr::eq(*other, value) && !other.means_same(value));
-        let is_in_all_or_none = [0, holders].contains(&copies.partition_point(|copy| copy.0 < self.plan.ranks.len()));
-        let may_differ = || {
-            matches!(edit, Some(Edit::Lowest))
-                || copies.iter().all(|(_, value)| matches!(*value.datatype, Datatype::Text { .. }))
-        };
-        match odd {
-            _ if must_stack || may_stack && odd.is_some() => self.stack(name, &copies).map(Some),
-            None if is_in_all_or_none => Ok(Some(value.clone())),
-            Some(&(part, other)) if !may_differ() => {
-                let parts = &self.plan.parts;
-                // The part that most disagree with is the one at fault.
-                let first_is_odd = copies.iter().filter(|copy| copy.1.means_same(other)).count() * 2 > copies.len();
-                let ((odd, mine), (usual, theirs)) =
-                    if first_is_odd { ((first, value), (part, other)) } else { ((part, other), (first, value)) };
-                let error = parts[odd].conflict(format_args!("{path}@{name}"), mine, &parts[usual], theirs);
-                Err(error.hint(format_args!("the parts may be from different steps or runs; if it is meant to differ, --per-rank {name} keeps it as an array by rank")))
-            }
-            _ => {
-                let spelled = |value: &Array| {
-                    value.exact_texts().filter(|texts| texts.len() == 1).unwrap_or_else(|| value.spelled()).join(", ")
-                };
-                self.record(name, |part| {
-                    copies.binary_search_by_key(&part, |copy| copy.0).ok().map(|at| spelled(copies[at].1))
-                });
-                Ok(Some(value.clone()))
-            }
+        let is_uniform = |copies: &[(usize, &Array)]| copies.iter().all(|copy| copy.1.means_same(copies[0].1));
+        let all_agree = is_uniform(&copies);
+        if must_stack || may_stack && !all_agree {
+            return self.stack(name, &copies).map(Some);
         }
+        let ranks = self.draft.set.parts.len();
+        let ranked_copies = copies.partition_point(|copy| copy.0 < ranks);
+        if all_agree && [0, self.holders.partition_point(|holder| holder.0 < ranks)].contains(&ranked_copies) {
+            return Ok(Some(copies[0].1.clone()));
+        }
+
+        let is_text = copies.iter().all(|(_, value)| matches!(*value.datatype, Datatype::Text { .. }));
+        let speaks = |copy: &&(usize, &Array)| copy.0 >= ranks || speakers.binary_search(&copy.0).is_ok();
+        let mut deciding = copies.iter().filter(|copy| !is_text || speaks(copy)).copied().collect_vec();
+        if deciding.is_empty() {
+            deciding.clone_from(&copies);
+        }
+        let has_copy = |part: &usize| copies.binary_search_by_key(part, |copy| copy.0).is_ok();
+        let lacking = speakers.iter().find(|part| !has_copy(part)).filter(|_| ranked_copies > 0);
+        let (speakers_agree, is_expected) = (is_uniform(&deciding), matches!(edit, Some(Edit::Lowest)));
+        if !speakers_agree && !is_expected && (!is_text || IDENTIFYING.contains(&name.to_lowercase().as_str())) {
+            return Err(self.contradiction(name, &deciding));
+        }
+        if let Some(&part) = lacking.filter(|_| INTERPRETING.contains(&name) && !is_expected) {
+            let (first, value) = deciding[0];
+            let error = self.parts[part].conflict(format_args!("{path}@{name}"), "absent", &self.parts[first], value);
+            return Err(error.hint("it would change the meaning of the values from the parts that lack it"));
+        }
+        let spelled = |value: &Array| {
+            value.exact_texts().filter(|texts| texts.len() == 1).unwrap_or_else(|| value.spelled()).join(", ")
+        };
+        self.record(name, !is_expected && (!speakers_agree || lacking.is_some()), |part| {
+            copies.binary_search_by_key(&part, |copy| copy.0).ok().map(|at| spelled(copies[at].1))
+        });
+        Ok(Some(deciding[0].1.clone()))
     }
 
-    fn record(&mut self, name: &str, value_in: impl Fn(usize) -> Option<String>) {
-        self.differing.push((format!("{}@{name}", self.path), (0..self.plan.parts.len()).map(value_in).collect()));
+    /// The part that most disagree with is the one at fault.
+    fn contradiction(&self, name: &str, copies: &[(usize, &Array)]) -> Error {
+        let first = copies[0];
+        let other = copies.iter().copied().find(|copy| !copy.1.means_same(first.1)).unwrap_or(first);
+        let first_is_odd = copies.iter().filter(|copy| copy.1.means_same(other.1)).count() * 2 > copies.len();
+        let (odd, usual) = if first_is_odd { (first, other) } else { (other, first) };
+        let error =
+            self.parts[odd.0].conflict(format_args!("{}@{name}", self.path), odd.1, &self.parts[usual.0], usual.1);
+        if INTERPRETING.contains(&name) {
+            return error.hint("their values do not mean the same, so they cannot be joined");
+        }
+        error.hint(format_args!(
+            "the parts may be from different steps or runs; if it is meant to differ, --per-rank {name} keeps it as an array by rank"
+        ))
+    }
+
+    fn record(&mut self, name: &str, is_unexpected: bool, value_in: impl Fn(usize) -> Option<String>) {
+        let key = format!("{}@{name}", self.path);
+        self.merged.unexpected.extend(is_unexpected.then(|| key.clone()));
+        self.merged.differing.insert(key, (0..self.parts.len()).map(value_in).collect());
     }
 
     fn relocated(&self, name: &str, copies: &[(usize, &Array)]) -> Result<Vec<(usize, Array)>> {
+        let relocator = Relocator { parts: self.parts, tree: &self.draft.tree, placed: &self.draft.placed };
         let relocate = |&(part, value): &(usize, &Array)| {
             let mut value = value.clone();
             if let Data::Nested(values) = &mut value.data {
-                values.iter_mut().try_for_each(|value| self.plan.relocate(part, value))?;
+                values.iter_mut().try_for_each(|value| relocator.relocate(part, value))?;
                 if name == "DIMENSION_LIST" {
                     values.iter_mut().for_each(detach_lost_scales);
                 }
@@ -141,16 +193,22 @@ impl Merger<'_> {
 
     /// The values of all ranks, along a new first axis.
     fn stack(&self, name: &str, copies: &[(usize, &Array)]) -> Result<Array> {
-        let (parts, what) = (self.plan.ranked_parts(), format!("{}@{name}", self.path));
+        let (parts, what) = (self.draft.set.parts, format!("{}@{name}", self.path));
         if let Some(lacking) = (0..parts.len()).find(|&part| copies.get(part).is_none_or(|copy| copy.0 != part)) {
             return Err(
                 parts[lacking].fault(format_args!("{what} is missing, so it cannot be kept as an array by rank"))
             );
         }
-        let values = copies[..parts.len()].iter().map(|copy| copy.1).collect_vec();
-        let first = values[0];
+        let first = copies[0].1;
+        let unknown = unknown_like(first);
+        let mut values = vec![&unknown; self.rank_rows.count as usize];
+        self.rank_rows.of_part.iter().zip(copies).for_each(|(&row, copy)| values[row as usize] = copy.1);
         let mut shape = first.shape.clone().unwrap_or(smallvec![0]);
-        shape.insert(0, parts.len() as u64);
+        shape.insert(0, self.rank_rows.count);
+        // libnetcdf cannot read an attribute with several axes.
+        if !parts[0].dimensions.defined.is_empty() {
+            shape = smallvec![shape.iter().product()];
+        }
         let same_type = values.iter().map(|value| &value.datatype).all_equal();
         let stacked = if !values.iter().map(|value| value.count()).all_equal() {
             None
@@ -180,13 +238,24 @@ impl Merger<'_> {
         };
         let (datatype, data) = stacked.ok_or_else(|| {
             let form = |value: &Array| format!("{} of {}", value.count(), value.datatype);
-            let odd = values.iter().position(|value| form(value) != form(first)).unwrap_or(0);
-            parts[odd]
-                .conflict(&what, form(values[odd]), &parts[0], form(first))
+            let (odd, value) = copies.iter().find(|copy| form(copy.1) != form(first)).unwrap_or(&copies[0]);
+            self.parts[*odd]
+                .conflict(&what, form(value), &parts[0], form(first))
                 .hint("an array by rank needs one type and size")
         })?;
         Ok(Array { datatype, shape: Some(shape), data })
     }
+}
+
+/// What stands for the value of a missing rank: NaN where the type has one, and zeros or empty text otherwise.
+fn unknown_like(model: &Array) -> Array {
+    let not_numbers = model.with_floats(&vec![f64::NAN; model.count()]);
+    let data = match &model.data {
+        _ if not_numbers.datatype == model.datatype => not_numbers.data,
+        Data::Flat(bytes) => Data::Flat(vec![0; bytes.len()]),
+        Data::Nested(values) => Data::Nested(vec![Value::zero(&model.datatype); values.len()]),
+    };
+    Array { data, ..model.clone() }
 }
 
 /// A scale's list of the datasets that it is attached to: those of any part, if they are in the output.

@@ -3,11 +3,14 @@
 mod attributes;
 mod completeness;
 mod coverage;
+mod dimensions;
+mod holes;
 mod ids;
 mod objects;
 mod passing;
 mod placed;
 mod references;
+mod remarks;
 mod roster;
 mod storage;
 
@@ -17,15 +20,18 @@ use std::sync::Arc;
 pub use coverage::Coverage;
 pub use ids::{IdIndex, Row};
 pub use objects::describe;
+use placed::RankRows;
 pub use placed::{Arrangement, Origin, Placed};
 
-use crate::convention::{Convention, ReadDataset, Selector, Set};
+use crate::convention::{Convention, Placement, ReadDataset, Recipe, Selector, Set};
 use crate::error::{Error, Result};
 use crate::model::{Dataset, Holders, Part, Storage, Tree};
 use crate::names::Pattern;
 use crate::options::Options;
 use crate::report::Missing;
 use crate::workers::Budget;
+
+pub const MOST_PARTS: usize = 1 << 22;
 
 /// What planning needs besides the parts.
 #[derive(Clone, Copy)]
@@ -45,6 +51,56 @@ pub struct Context<'a> {
 pub struct Siblings {
     /// The most parts that any dump of the same series has.
     pub most_parts: usize,
+    /// The parts of the newest dump of the series.
+    pub parts_of_newest: Option<usize>,
+    /// For particles that cannot prove themselves complete.
+    pub field_of_step: Option<StepWitness>,
+}
+
+/// A field that the same run wrote at the same step.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct StepWitness {
+    pub name: String,
+    pub last_rank: u64,
+    /// Whether it is proved complete, with a file from every rank.
+    pub is_proved: bool,
+}
+
+/// A plan whose datasets are placed, before it is judged.
+struct Draft<'a> {
+    set: &'a Set<'a>,
+    recipe: &'a Recipe,
+    tree: Tree,
+    placed: Vec<Placed>,
+    domain: Option<Arc<Coverage>>,
+    exclusive: Option<Arc<Coverage>>,
+}
+
+impl<'a> Draft<'a> {
+    /// `parts` are those of the set and then its companion.
+    fn new(set: &'a Set<'a>, parts: &'a [Part], recipe: &'a Recipe, rows: &'a RankRows) -> Result<Self> {
+        let mut tree = objects::unite(parts, recipe, set.selector)?;
+        let mut placer = placed::Placer::new(set, parts, recipe, rows);
+        let placed = placer.place_all(&mut tree)?;
+        let [domain, exclusive] = [&recipe.evidence.domain, &recipe.evidence.exclusive]
+            .map(|blocks| blocks.as_ref().map(|blocks| placer.cover("the grid", blocks)).transpose());
+        Ok(Self { set, recipe, tree, placed, domain: domain?, exclusive: exclusive? })
+    }
+
+    fn path(&self, placed: &Placed) -> &str {
+        &self.tree.paths[placed.object]
+    }
+
+    fn find(&self, path: &str) -> Option<&Placed> {
+        placed::find(&self.tree, &self.placed, path)
+    }
+
+    fn row_axis(&self, path: &str) -> usize {
+        match self.set.selector.placement(path).as_ref().or(self.recipe.placements.get(path)) {
+            Some(&Placement::Rows { axis }) => axis,
+            _ => 0,
+        }
+    }
 }
 
 pub struct Plan {
@@ -76,6 +132,7 @@ pub struct Plan {
     pub notes: Vec<String>,
     /// The objects that a layout's rule leaves out.
     pub dropped: Vec<String>,
+    advice_on_overlap: Option<&'static str>,
     pub budget: Budget,
 }
 
@@ -96,34 +153,55 @@ impl Plan {
             known_pieces: Default::default(),
         };
         let recipe = context.convention.describe(&set)?;
-        let mut tree = objects::unite(&parts, &recipe, context.selector)?;
-        let mut placer = placed::Placer::new(&set, &parts, &recipe);
-        let placed = placer.place_all(&mut tree)?;
-        let domain = recipe.domain.as_ref().map(|blocks| placer.cover("the grid", blocks)).transpose()?;
-        let exclusive = recipe.exclusive.as_ref().map(|blocks| placer.cover("the grid", blocks)).transpose()?;
+        let by_position = RankRows::by_position(ranked.len());
+        let mut draft = Draft::new(&set, &parts, &recipe, &by_position)?;
+        let completeness = completeness::assess(&draft, &roster, context)?;
+        // Row i of an array by rank belongs to rank i, even if ranks before it are lost.
+        let by_rank = RankRows::by_rank(&roster.ranks, &completeness.missing.ranks, completeness.first_rank);
+        let rank_rows = by_rank.as_ref().filter(|_| context.options.allow_missing).unwrap_or(&by_position);
+        if rank_rows.count != by_position.count {
+            draft = Draft::new(&set, &parts, &recipe, rank_rows)?;
+        }
+        if completeness.shortfall.is_none() || context.options.allow_missing {
+            for index in 0..draft.placed.len() {
+                draft.placed[index].hole_fill =
+                    holes::fill_for(&draft, &draft.placed[index], completeness.holes_are_land)?;
+            }
+        }
+        // What a lost part leaves of the variables need not fit together, and the loss is the better account.
+        let is_refused = completeness.shortfall.is_some() && !context.options.allow_missing;
+        let dimensions = dimensions::merge(&draft).or_else(|error| is_refused.then(Default::default).ok_or(error));
+        draft.tree.dimensions = Arc::new(dimensions?);
+        let attributes = attributes::merge(&draft, &parts, rank_rows)?;
+        let warnings = remarks::warnings(&draft, &completeness, &attributes.unexpected);
+        let dropped = remarks::dropped(&draft);
+        let notes = remarks::notes(&draft, &completeness, &dropped);
+        let Draft { mut tree, placed, domain, .. } = draft;
+        tree.objects
+            .iter_mut()
+            .zip(attributes.by_object)
+            .for_each(|(object, merged)| object.attributes = merged.into());
         drop(set);
-        let mut plan = Self {
+        Ok(Self {
             convention: context.convention.name(),
-            ranks: roster.ranks.clone(),
             parts,
+            ranks: roster.ranks,
             tree,
             placed,
             domain,
-            step: recipe.step.clone(),
-            differing: BTreeMap::new(),
-            proved: false,
+            step: recipe.step,
+            differing: attributes.differing,
+            proved: completeness.is_proved,
             levels_matter: false,
-            missing: Missing::default(),
-            shortfall: None,
-            deletion_refusal: None,
-            warnings: Vec::new(),
-            notes: Vec::new(),
-            dropped: Vec::new(),
+            missing: completeness.missing,
+            shortfall: completeness.shortfall,
+            deletion_refusal: completeness.deletion_refusal,
+            warnings,
+            notes,
+            dropped,
+            advice_on_overlap: recipe.advice_on_overlap,
             budget: context.budget,
-        };
-        attributes::merge(&mut plan, &recipe, context.selector)?;
-        completeness::judge(&mut plan, &roster, &recipe, exclusive.as_deref(), context)?;
-        Ok(plan)
+        })
     }
 
     /// Why the set is not whole, unless that is allowed.
@@ -134,15 +212,19 @@ impl Plan {
     /// What to try if two parts hold different values for one cell of a dataset.
     pub fn advice_on_conflict(&self, placed: &Placed) -> Option<String> {
         let path = self.path(placed);
-        match placed.origin {
-            Origin::Pieces { arrangement: Arrangement::Replicated, .. } => Some(format!(
-                "the parts may be from different steps; if it is meant to differ, --per-rank {path} keeps every copy and --concat {path} joins them"
-            )),
-            Origin::Pieces { .. } => {
-                Some("both parts own this cell; if it is a ghost in one of them, --ghost drops those layers".into())
-            }
-            _ => None,
+        let (dimensions, is_scalar) = (&self.tree.dimensions, self.dataset(placed).shape.is_empty());
+        if !placed.is_replicated() {
+            let advice = self.advice_on_overlap.unwrap_or("are they from different runs or steps?");
+            return placed.coverage().map(|_| format!("both parts own this cell; {advice}"));
         }
+        let mut advice = String::from("the parts may be from different steps");
+        if !dimensions.is_coordinate(path) {
+            advice += &format!("; if it is meant to differ, --per-rank {path} keeps every copy");
+            if !is_scalar && dimensions.of(path).is_empty() {
+                advice += &format!(" and --concat {path} joins them");
+            }
+        }
+        Some(advice)
     }
 
     /// Whether the companion file stores cells where the parts' belong, and so is more than a view of them.
@@ -171,8 +253,7 @@ impl Plan {
     }
 
     pub fn find(&self, path: &str) -> Option<&Placed> {
-        let object = self.tree.paths.get_index_of(path)?;
-        self.placed.binary_search_by_key(&object, |placed| placed.object).ok().map(|index| &self.placed[index])
+        placed::find(&self.tree, &self.placed, path)
     }
 
     /// The size of all cells, uncompressed.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::convention::{Placement, Recipe, Selector};
+use crate::convention::{Placement, Recipe, Selector, Set};
 use crate::error::{Error, Result};
 use crate::model::{HashSet, IndexMap, Kind, Object, Part, Tree, Value, path};
 
@@ -24,10 +24,10 @@ pub fn unite(parts: &[Part], recipe: &Recipe, selector: &Selector) -> Result<Tre
     }
     union.retain(|path, _| !is_left_out(path));
     if !selector.include.is_empty() {
-        let included = included(&union, selector);
-        if included.is_empty() {
+        if !union.keys().any(|path| selector.include.cover(path)) {
             return Err(Error::usage("--include matches no object of the parts"));
         }
+        let included = included(&union, recipe, selector);
         union.retain(|path, _| included.contains(*path));
     }
     for (path, (_, object)) in &union {
@@ -42,16 +42,31 @@ pub fn unite(parts: &[Part], recipe: &Recipe, selector: &Selector) -> Result<Tre
         user_block: parts[0].user_block.clone(),
         paths: Arc::new(union.keys().map(|&path| path.to_owned()).collect()),
         objects: union.values().map(|(_, object)| (*object).clone()).collect(),
+        dimensions: Arc::default(),
     })
 }
 
-/// What the globs name, and what that needs: its groups, the objects that it links to, its types and its scales.
-fn included(union: &IndexMap<&str, (&Part, &Object)>, selector: &Selector) -> HashSet<String> {
-    let mut included = HashSet::default();
+/// What the globs name, and what that needs: its groups, the objects that it links to, its types, its scales, its
+/// coordinates, and what the convention says that readers look for.
+fn included<'a>(
+    union: &IndexMap<&'a str, (&'a Part, &'a Object)>,
+    recipe: &Recipe,
+    selector: &Selector,
+) -> HashSet<String> {
+    let (mut included, mut needed_before) = (HashSet::default(), HashSet::default());
     let mut waiting: Vec<&str> = union.keys().copied().filter(|path| selector.include.cover(path)).collect();
     while let Some(path) = waiting.pop() {
         let Some((part, object)) = union.get(path).filter(|_| included.insert(path.to_owned())) else { continue };
         waiting.extend(path::parent(path));
+        waiting.extend(part.dimensions.of(path).iter().map(String::as_str));
+        // CF's attributes list further variables by name.
+        for list in ["coordinates", "bounds", "grid_mapping"].iter().filter_map(|name| part.text(path, name)) {
+            let named = list.split_whitespace().map(|name| Set::beside(path, name));
+            waiting.extend(named.filter_map(|named| Some(*union.get_key_value(named.as_str())?.0)));
+        }
+        for needed in recipe.needs.get(path).into_iter().flatten().filter(|needed| needed_before.insert(*needed)) {
+            waiting.extend(union.keys().filter(|member| path::ancestors(member).any(|above| above == needed)));
+        }
         match &object.kind {
             Kind::HardLink(first) => waiting.push(first),
             Kind::SoftLink(_) => {

@@ -76,19 +76,45 @@ impl Placed {
     }
 }
 
+pub fn find<'a>(tree: &Tree, placed: &'a [Placed], path: &str) -> Option<&'a Placed> {
+    let object = tree.paths.get_index_of(path)?;
+    placed.binary_search_by_key(&object, |placed| placed.object).ok().map(|index| &placed[index])
+}
+
+/// The rows of the arrays that are kept by rank.
+pub struct RankRows {
+    /// By the part's index.
+    pub of_part: Vec<u64>,
+    pub count: u64,
+}
+
+impl RankRows {
+    pub fn by_position(parts: usize) -> Self {
+        Self { of_part: (0..parts as u64).collect(), count: parts as u64 }
+    }
+
+    /// With a row for each of the `missing` runs of ranks too. `None` if there are none, or absurdly many.
+    pub fn by_rank(ranks: &[u64], missing: &[[u64; 2]], first_rank: u64) -> Option<Self> {
+        let count = missing.last()?[1].max(*ranks.last()?) + 1 - first_rank;
+        (count <= super::MOST_PARTS as u64)
+            .then(|| Self { of_part: ranks.iter().map(|rank| rank - first_rank).collect(), count })
+    }
+}
+
 pub struct Placer<'a> {
     set: &'a Set<'a>,
     /// The set's parts, then its companion.
     parts: &'a [Part],
     recipe: &'a Recipe,
+    rank_rows: &'a RankRows,
     /// By the address of the shared list of pieces.
     coverages: HashMap<(usize, Dims, Overlap), Arc<Coverage>>,
     indices: HashMap<(String, Option<Winner>), Arc<IdIndex>>,
 }
 
 impl<'a> Placer<'a> {
-    pub fn new(set: &'a Set<'a>, parts: &'a [Part], recipe: &'a Recipe) -> Self {
-        Self { set, parts, recipe, coverages: HashMap::default(), indices: HashMap::default() }
+    pub fn new(set: &'a Set<'a>, parts: &'a [Part], recipe: &'a Recipe, rank_rows: &'a RankRows) -> Self {
+        Self { set, parts, recipe, rank_rows, coverages: HashMap::default(), indices: HashMap::default() }
     }
 
     /// Also gives the tree's datasets their global shapes.
@@ -99,14 +125,7 @@ impl<'a> Placer<'a> {
             let (origin, shape) = self.place(path)?;
             let mut placed = Placed { object, origin, hole_fill: dataset.fill() };
             *dataset = self.merged_dataset(path, &placed, shape, dataset)?;
-            let has_holes = placed.coverage().is_some_and(|coverage| !coverage.holes.is_empty());
-            let stated = self
-                .recipe
-                .fills
-                .get(path)
-                .filter(|fill| has_holes && fill.datatype == dataset.datatype && fill.count() == 1);
-            placed.hole_fill =
-                stated.map_or_else(|| dataset.fill(), |fill| Array { shape: Some(Dims::new()), ..fill.clone() });
+            placed.hole_fill = dataset.fill();
             all.push(placed);
         }
         Ok(all)
@@ -128,13 +147,15 @@ impl<'a> Placer<'a> {
             }
             _ if set.holders(path).next().is_none() => (self.in_companion(path), Arrangement::Replicated),
             Placement::Replicated | Placement::Drop => {
-                let advice = format_args!(
-                    "it has no placement, so it must be the same in all parts; --concat {path} joins the pieces in rank order"
-                );
+                let mut advice = String::from("it has no placement, so it must be the same in all parts");
+                advice += &match set.dimensions_of(path).first() {
+                    Some(name) => format!("; --concat with every variable on {name} joins the pieces in rank order"),
+                    None => format!("; --concat {path} joins the pieces in rank order"),
+                };
                 (set.blocks(path, Overlap::Equal, whole).map_err(|error| error.hint(advice))?, Arrangement::Replicated)
             }
             Placement::Rows { axis } => (self.rows(path, *axis)?, Arrangement::Rows),
-            Placement::PerRank => (self.stack(set.blocks(path, Overlap::Equal, whole)?), Arrangement::PerRank),
+            Placement::PerRank => (self.stack(path, set.blocks(path, Overlap::Equal, whole)?)?, Arrangement::PerRank),
             Placement::ById { ids, winner } => return self.by_id(path, ids, winner),
         };
         Ok((Origin::Pieces { coverage: self.cover(path, &blocks)?, arrangement }, blocks.shape))
@@ -172,16 +193,23 @@ impl<'a> Placer<'a> {
         })
     }
 
-    fn stack(&self, mut blocks: Blocks) -> Blocks {
+    fn stack(&self, path: &str, mut blocks: Blocks) -> Result<Blocks> {
+        let has_value =
+            |part: &&Part| part.dataset(path).is_some_and(|own| !own.is_empty() || blocks.pieces.is_empty());
+        if let Some(part) = self.set.parts.iter().find(|part| !has_value(part)) {
+            return Err(
+                part.fault(format_args!("{path} is missing or empty, so it cannot be kept as an array by rank"))
+            );
+        }
         let lift = |piece: &Piece| {
-            let mut piece = piece.clone();
-            piece.region.start.insert(0, piece.part as u64);
-            piece.region.end.insert(0, piece.part as u64 + 1);
+            let (mut piece, row) = (piece.clone(), self.rank_rows.of_part[piece.part]);
+            piece.region.start.insert(0, row);
+            piece.region.end.insert(0, row + 1);
             piece.skip.insert(0, 0);
             piece
         };
-        blocks.shape.insert(0, self.set.parts.len() as u64);
-        Blocks { pieces: self.set.shared(blocks.pieces.iter().map(lift).collect()), ..blocks }
+        blocks.shape.insert(0, self.rank_rows.count);
+        Ok(Blocks { pieces: self.set.shared(blocks.pieces.iter().map(lift).collect()), ..blocks })
     }
 
     fn by_id(&mut self, path: &str, ids: &str, winner: &Option<Winner>) -> Result<(Origin, Dims)> {

@@ -1,10 +1,22 @@
 //! Moves references from a part to the merged file.
 
-use super::Plan;
+use super::{Placed, Plan, placed};
 use crate::error::Result;
-use crate::model::{Dims, Selection, Value};
+use crate::model::{Dims, Part, Region, Selection, Tree, Value};
 
 impl Plan {
+    pub fn relocate(&self, part: usize, value: &mut Value) -> Result<()> {
+        Relocator { parts: &self.parts, tree: &self.tree, placed: &self.placed }.relocate(part, value)
+    }
+}
+
+pub struct Relocator<'a> {
+    pub parts: &'a [Part],
+    pub tree: &'a Tree,
+    pub placed: &'a [Placed],
+}
+
+impl Relocator<'_> {
     /// Makes the references in a value from one part hold in the merged file. A reference to an object that is left
     /// out becomes null, and one to cells of a piece moves with the piece.
     pub fn relocate(&self, part: usize, value: &mut Value) -> Result<()> {
@@ -17,9 +29,9 @@ impl Plan {
             }
             Value::Null | Value::Bytes(_) => return Ok(()),
         };
-        let Some(placed) = self.find(&reference.path) else { return Ok(()) };
-        let (piece, whole) =
-            (placed.coverage().and_then(|coverage| coverage.piece_of(part)), self.dataset(placed).whole());
+        let Some(placed) = placed::find(self.tree, self.placed, &reference.path) else { return Ok(()) };
+        let piece = placed.coverage().and_then(|coverage| coverage.piece_of(part));
+        let whole = Region::whole(self.tree.dataset(&reference.path).map_or(&[], |dataset| &dataset.shape));
         let move_cell = |cell: &mut Dims, is_end: bool| {
             let piece = piece?;
             if placed.is_stacked() {

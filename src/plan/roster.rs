@@ -1,6 +1,4 @@
-//! Puts the parts in rank order, and finds the ranks that are there twice or not at all.
-
-use std::ops::Range;
+//! Puts the parts in rank order, and refuses a rank that is there twice or beyond the count.
 
 use itertools::Itertools;
 
@@ -14,20 +12,17 @@ pub struct Roster {
     /// Ascending. Where neither the parts nor their names give ranks, positions.
     pub ranks: Vec<u64>,
     pub source: RankSource,
-    /// How many parts there should be.
-    pub count: Option<u64>,
-    /// The numbers that the ranks skip, up to the count.
-    pub gaps: Vec<Range<u64>>,
-    /// Whether names alone fill the stated count, with numbers that skip unevenly. One may then stand in for a lost part.
-    pub may_have_stray: bool,
+    /// How many parts the parts say that there are.
+    pub stated_count: Option<u64>,
     /// How the parts' names show their ranks.
     pub numbering: Option<Numbering>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum RankSource {
     Contents,
     Names,
+    #[default]
     Unknown,
 }
 
@@ -63,10 +58,7 @@ pub fn call(mut parts: Vec<Part>, context: Context) -> Result<(Vec<Part>, Roster
             context.output_name
         )));
     }
-    let count = stated.max(expected);
-    // Some codes count ranks from 1. That shows when the last rank equals the count.
-    let from_one = ranks[0] > 0 && count.map_or(context.options.index_base == Some(1), |count| last == count);
-    let first = u64::from(from_one);
+    let first = super::completeness::first_rank(&ranks, stated, false);
     if let Some(count) =
         stated.filter(|&count| found > count || source == RankSource::Contents && last >= first + count)
     {
@@ -75,13 +67,7 @@ pub fn call(mut parts: Vec<Part>, context: Context) -> Result<(Vec<Part>, Roster
             .fault(format_args!("it would be rank {last} of a set that has only {count} parts"))
             .hint("is it a copy, or left from another run?"));
     }
-    let end = count.map_or(last + 1, |count| (first + count).max(last + 1));
-    let edges = std::iter::once(first).chain(ranks.iter().map(|rank| rank + 1)).zip(ranks.iter().copied().chain([end]));
-    let is_full = count == Some(found) || source == RankSource::Unknown;
-    let gaps = edges.map(|(start, end)| start..end).filter(|gap| !is_full && !gap.is_empty()).collect();
-    let is_even = ranks.iter().tuple_windows().map(|(a, b)| b - a).all_equal() && (found > 2 || last - ranks[0] < 2);
-    let may_have_stray = source == RankSource::Names && stated == Some(found) && expected.is_none() && !is_even;
-    Ok((parts, Roster { ranks, source, count, gaps, may_have_stray, numbering }))
+    Ok((parts, Roster { ranks, source, stated_count: stated, numbering }))
 }
 
 fn stated_count(parts: &[Part], identities: &[Identity]) -> Result<Option<u64>> {

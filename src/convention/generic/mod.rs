@@ -14,7 +14,9 @@ use placer::Placer;
 pub use suggest::unknown_layout;
 
 use super::layout::{Layout, Method};
-use super::{Blocks, Convention, Identity, Overlap, Piece, Placement, ReadDataset, Recipe, Selector, Set, Winner};
+use super::{
+    Blocks, Convention, Evidence, Identity, Overlap, Piece, Placement, ReadDataset, Recipe, Selector, Set, Winner,
+};
 use crate::error::Result;
 use crate::model::{IndexMap, Part, Region, path};
 use crate::options::Options;
@@ -97,7 +99,6 @@ impl Convention for Generic {
         let read_before = vec![ReadBefore::default(); set.parts.len()];
         let mut recipe = Recipe { step: self.step(set, &read_before)?, ..Recipe::default() };
         tidy::settle_sources(set, &self.layout, &mut recipe);
-        tidy::edit_attributes(set, &self.layout, &mut recipe);
         tidy::drop_groups(set, &self.layout, &mut recipe);
 
         let mut placer = Placer::new(set, &self.layout, &read_before);
@@ -111,8 +112,16 @@ impl Convention for Generic {
             _ => None,
         });
         let grids = grids.unique_by(|(_, blocks)| blocks.pieces.as_ptr()).collect_vec();
-        (recipe.shortfall, recipe.advice) = (placer.shortfall.or_else(|| cut_short(set, &grids)), advice(&grids));
-        recipe.row_counts = placer.row_counts;
+        recipe.evidence = Evidence {
+            loss: placer.loss.or_else(|| cut_short(set, &grids)),
+            row_counts: placer.row_counts,
+            rows_may_be_steps: true,
+            ..Evidence::default()
+        };
+        recipe.advice_on_loss = advice(&grids);
+        recipe.advice_on_overlap = Some("if it is a ghost in one of them, --ghost drops those layers");
+        tidy::drop_used_marks(set, &self.layout, &placer.used_marks, &mut recipe);
+        tidy::edit_attributes(set, &self.layout, &mut recipe);
         // Beside datasets that fill the grid, one that is empty everywhere is just empty.
         if !grids.is_empty() {
             placements.extend(placer.hollow.iter().map(|path| (*path, Ok(Placement::Replicated))));

@@ -26,7 +26,9 @@ pub struct Placer<'a> {
     /// The further names of each object that has any.
     links: HashMap<&'a str, Vec<&'a str>>,
     /// Evidence of lost rows or terms.
-    pub shortfall: Option<String>,
+    pub loss: Option<String>,
+    /// The objects whose own or inherited attributes have placed a dataset, each with the rule and the method.
+    pub used_marks: HashSet<(String, usize, Method)>,
     pub row_counts: Vec<RowCount>,
 }
 
@@ -74,7 +76,8 @@ impl<'a> Placer<'a> {
             scopes: HashMap::default(),
             hollow: Vec::new(),
             links,
-            shortfall: None,
+            loss: None,
+            used_marks: HashSet::default(),
             row_counts: Vec::new(),
         }
     }
@@ -121,7 +124,7 @@ impl<'a> Placer<'a> {
             Some(Method::Drop) => return Ok(Placement::Drop),
             Some(Method::Sum) if rule.position.terms.is_empty() => {
                 if let Some(part) = set.parts.iter().find(|part| part.dataset(path).is_none()) {
-                    self.shortfall = Some(format!("{path}, a term of a sum, is missing from {part}"));
+                    self.loss = Some(format!("{path}, a term of a sum, is missing from {part}"));
                 }
                 return set.blocks(path, Overlap::Sum, |_, _, _| Ok(Some(Axes::new()))).map(Placement::Blocks);
             }
@@ -141,6 +144,13 @@ impl<'a> Placer<'a> {
             scope.last = placement.as_ref().ok().map(|placement| (path, placement.clone()));
         }
         self.scopes.insert(index, scope);
+        let (method, ids) = match &placement {
+            Ok(Placement::Blocks(_)) => (Method::Block, None),
+            Ok(Placement::Rows { .. }) => (Method::Rows, None),
+            Ok(Placement::ById { ids, .. }) => (Method::ById, Some(ids.as_str())),
+            _ => return placement,
+        };
+        self.used_marks.extend(ids.into_iter().chain([object]).map(|object| (object.to_owned(), index, method)));
         placement
     }
 
@@ -194,7 +204,7 @@ impl<'a> Placer<'a> {
                 let rows = marked.iter().filter(|held| !held.1.is_empty()).filter_map(|held| held.1.shape.get(axis));
                 let rows = rows.fold(0_i64, |sum, &rows| sum.saturating_add_unsigned(rows));
                 if let Some(total) = total.filter(|&total| has_cells && rows < total) {
-                    self.shortfall = Some(format!("the parts hold {rows} of the {total} rows of {path}"));
+                    self.loss = Some(format!("the parts hold {rows} of the {total} rows of {path}"));
                 }
                 Ok(Placement::Rows { axis })
             }

@@ -1,35 +1,70 @@
 //! Takes out of the merged file what only described the parts.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 
-use crate::convention::layout::{GHOST, GHOST_FLAGS, GLOBAL_IDS, Layout, Method, OWNER_RANKS, Place, Source};
+use crate::convention::layout::{GHOST, GHOST_FLAGS, GLOBAL_IDS, Layout, Method, OWNER_RANKS, Place, Rule, Source};
 use crate::convention::{Edit, Placement, Recipe, Set};
-use crate::model::{HashSet, path};
+use crate::model::{HashSet, Object, path};
 
-/// Settles the attributes and datasets that hold the placement, so that they are not placed as data.
+/// Settles the attributes and datasets that the layout names by path, so that they are not placed as data.
 pub fn settle_sources(set: &Set, layout: &Layout, recipe: &mut Recipe) {
     let mut settler = Settler { set, layout, recipe };
     [&layout.rank, &layout.nranks].into_iter().for_each(|source| settler.settle(source, "/", true));
     settler.settle(&layout.step, "/", false);
-    let mut done = HashSet::default();
-    for path in set.paths() {
-        let index = layout.rule_for(path);
-        let rule = &layout.rules[index];
-        if set.holders(path).next().is_some() {
-            rule.spent_sources().into_iter().for_each(|source| settler.settle(source, path, true));
-            settler.settle(&rule.global_shape, path, false);
-        }
-        let inherited = rule.spent_sources().into_iter().flat_map(Source::places).filter_map(|place| match place {
-            (Place::Inherited(name), None) => Some(name.as_str()),
-            _ => None,
-        });
-        // Layers that the user states take the place of the attribute.
-        let ghost = (rule.ghost.is_required && rule.ghost.places().next().is_none()).then_some(GHOST);
-        let names = inherited.chain(ghost).chain([GLOBAL_IDS, OWNER_RANKS, GHOST_FLAGS]).collect_vec();
-        for object in path::ancestors(path).take_while(|object| done.insert((index, *object))) {
-            settler.recipe.drop_attributes(object, &names);
+    for path in set.objects.paths().filter(|path| set.holders(path).next().is_some()) {
+        let rule = &layout.rules[layout.rule_for(path)];
+        rule.spent_sources().into_iter().for_each(|source| settler.settle(source, path, true));
+        settler.settle(&rule.global_shape, path, false);
+    }
+}
+
+/// Drops the inherited attributes that have placed a dataset. One that has placed nothing may mean something else, so
+/// it stays, and if it differs by rank the provenance records it.
+pub fn drop_used_marks(set: &Set, layout: &Layout, used: &HashSet<(String, usize, Method)>, recipe: &mut Recipe) {
+    let methods = [Method::Block, Method::Rows, Method::ById];
+    let names = layout.rules.iter().flat_map(|rule| methods.map(|method| mark_names(rule, method))).flatten();
+    let names: HashSet<&str> = names.collect();
+    for path in set.objects.paths() {
+        let lists = set.objects.of(path).map(|(_, object)| &object.attributes).dedup_by(|a, b| Arc::ptr_eq(a, b));
+        let marks = lists.flat_map(|list| list.iter()).filter_map(|attribute| names.get(attribute.name.as_str()));
+        for name in marks.unique() {
+            if !recipe.edits.get(path).is_some_and(|edits| edits.iter().any(|edit| edit.0 == **name)) {
+                recipe.edit(path, name, Edit::Lowest);
+            }
         }
     }
+    for (object, rule, method) in used {
+        for name in mark_names(&layout.rules[*rule], *method) {
+            for bearer in path::ancestors(object) {
+                recipe.edit(bearer, name, Edit::Drop);
+                // The nearest attribute hides those further up.
+                let mut copies = set.objects.of(bearer).map(|(_, copy)| copy).peekable();
+                let has_cells = |copy: &&Object| copy.dataset().is_none_or(|dataset| !dataset.is_empty());
+                let is_there = copies.peek().is_some();
+                if is_there && copies.filter(has_cells).all(|copy| copy.attribute(name).is_some()) {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+/// The inherited attributes that a rule uses up when it places a dataset in this way.
+fn mark_names(rule: &Rule, method: Method) -> Vec<&str> {
+    let sources: &[&Source] = match method {
+        Method::ById => return vec![GLOBAL_IDS, OWNER_RANKS, GHOST_FLAGS],
+        Method::Rows => &[&rule.concat_axis],
+        _ => &[&rule.position, &rule.local_shape, &rule.ghost],
+    };
+    let inherited = sources.iter().flat_map(|source| source.places()).filter_map(|place| match place {
+        (Place::Inherited(name), None) => Some(name.as_str()),
+        _ => None,
+    });
+    // Layers that the user states take the place of the attribute.
+    let overrules_ghost = method == Method::Block && rule.ghost.is_required && rule.ghost.places().next().is_none();
+    inherited.chain(overrules_ghost.then_some(GHOST)).collect()
 }
 
 struct Settler<'a> {
@@ -48,7 +83,7 @@ impl Settler<'_> {
             // The other elements of an array may be anything, so they must agree or be accounted for.
             let is_spent = is_spent && element.is_none();
             match place {
-                Place::Inherited(name) if is_spent => self.recipe.edit(object, name, Edit::Drop),
+                Place::Inherited(name) if is_spent && object == "/" => self.recipe.edit(object, name, Edit::Drop),
                 Place::Attribute { object, name } if is_spent => self.recipe.edit(&resolve(object), name, Edit::Drop),
                 Place::Dataset(path) => {
                     let path = resolve(path);

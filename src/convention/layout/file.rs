@@ -56,7 +56,7 @@ pub struct Keys {
 }
 
 /// The kind of placement that a rule asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Method {
     Block,

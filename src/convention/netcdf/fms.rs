@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::decomposition::{Decomposition, Span, Spans, integers, is_counted};
+use super::decomposition::{Decomposition, Span, Spans, integers};
 use crate::convention::{Axis, Convention, Edit, Identity, Overlap, ReadDataset, Recipe, Set};
 use crate::error::Result;
 use crate::model::Part;
@@ -37,20 +37,23 @@ impl Convention for Fms {
         for path in set.datasets() {
             set.agreed(path, "checksum").map_err(|error| error.hint("the parts may be from different restarts"))?;
         }
-        let is_gapless = set.ranks.iter().tuple_windows().all(|(rank, next)| rank + 1 == *next);
-        // Newer writers count the land tiles too, so the user's count overrules theirs.
-        let masked = set.options.expect_parts == Some(set.parts.len() as u64)
-            || is_gapless && count(&set.parts[0])?.is_some_and(|count| is_counted(set, count));
         // In a symmetric domain, both neighbours write the staggered point between them.
-        let decomposition = Decomposition { set, spans, overlap: Overlap::SharedPlane, masked };
-        let mut recipe = decomposition.recipe(|_, _| true)?;
+        let decomposition = Decomposition { set, spans, overlap: Overlap::SharedPlane };
+        // In regional output, a rank defines only the fields of which it has points, and only their axes.
+        let is_regional = count(&set.parts[0])?.is_none();
+        let has_axes = |path: &str, part: &Part| {
+            set.dimensions_of(path).iter().all(|name| part.dimensions.defined.contains_key(name))
+        };
+        let mut recipe = decomposition.recipe(|path, index| !is_regional || has_axes(path, &set.parts[index]))?;
+        // Newer writers count the land tiles too.
+        (recipe.evidence.omits_land, recipe.evidence.idle_ranks_write_no_file) = (true, true);
 
         decomposition.spans.keys().for_each(|dimension| recipe.edit(dimension, DECOMPOSITION, Edit::Drop));
         recipe.edit("/", COUNT, Edit::Drop);
         if let Some(name) = set.parts[0].attribute("/", "filename") {
             recipe.edit("/", "filename", Edit::Set(name.with_text(set.output_name)));
         }
-        recipe.advice = (!masked && set.options.expect_parts.is_none()).then(|| {
+        recipe.advice_on_loss = set.options.expect_parts.is_none().then(|| {
             "if the run left out land tiles, --expect-parts with the number of files that it wrote tells them from lost ones".into()
         });
         Ok(recipe)

@@ -2,8 +2,6 @@
 
 mod classic;
 mod decomposition;
-mod dimensions;
-mod flags;
 mod fms;
 mod nemo;
 mod roms;

@@ -2,8 +2,7 @@
 
 use itertools::Itertools;
 
-use super::decomposition::{Decomposition, Span, Spans, integers, is_counted};
-use super::dimensions;
+use super::decomposition::{Decomposition, Span, Spans, integers};
 use crate::convention::{Axis, Convention, Edit, Identity, Overlap, ReadDataset, Recipe, Set};
 use crate::error::Result;
 use crate::model::{Array, Part};
@@ -34,9 +33,11 @@ impl Convention for Nemo {
         let boxes: Vec<[Span; 2]> = set.parts.iter().map(spans).try_collect()?;
         let along = |axis: usize| boxes.iter().map(|spans| Some(spans[axis])).collect();
         let spans = Spans::from_iter(cut_dimensions(first)?.into_iter().zip([along(0), along(1)]));
-        // The count leaves out the subdomains that are all land.
-        let masked = is_counted(set, first.integer("/", COUNT)?);
-        let mut recipe = Decomposition { set, spans, overlap: Overlap::Equal, masked }.recipe(|_, _| true)?;
+        let mut recipe = Decomposition { set, spans, overlap: Overlap::Equal }.recipe(|_, _| true)?;
+        // NEMO's count leaves out the subdomains that are all land. XIOS counts all its servers, although only those
+        // with data write a file.
+        recipe.evidence.omits_land = true;
+        recipe.evidence.idle_ranks_write_no_file = first.attribute("/", "ibegin").is_some();
 
         let names = first.objects[0].attributes.iter().map(|attribute| attribute.name.as_str());
         recipe.drop_attributes("/", &names.filter(|name| name.starts_with("DOMAIN_")).collect_vec());
@@ -56,11 +57,11 @@ impl Convention for Nemo {
 fn cut_dimensions(part: &Part) -> Result<[&str; 2]> {
     // A tool that copies a part may renumber its dimensions and leave the ids stale, so NEMO's own names go first.
     let named = ["/x", "/y"];
-    if named.iter().all(|path| dimensions::length(part, path).is_some()) {
+    if named.iter().all(|path| part.dimensions.length(path).is_some()) {
         return Ok(named);
     }
-    let (ids, paths) = (integers::<2>(part, "/", IDS)?, dimensions::by_id(part));
-    match ids.map(|id| paths.get(&(id - 1)).copied()) {
+    let (ids, paths) = (integers::<2>(part, "/", IDS)?, &part.dimensions.defined);
+    match ids.map(|id| Some(paths.get_index(usize::try_from(id - 1).ok()?)?.0.as_str())) {
         [Some(x), Some(y)] if x != y => Ok([x, y]),
         _ => Err(part.fault(format_args!("/@{IDS} is {ids:?}, which are not two of its {} dimensions", paths.len()))),
     }

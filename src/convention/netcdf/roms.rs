@@ -2,15 +2,18 @@
 
 use itertools::Itertools;
 
-use super::decomposition::{Decomposition, Span, Spans, integers, is_counted};
-use super::dimensions::{self, Variable};
-use crate::convention::{Axis, Convention, Identity, Overlap, ReadDataset, Recipe, Set};
+use super::decomposition::{Decomposition, Span, Spans, integers};
+use crate::convention::{Axis, Convention, Edit, Identity, Overlap, Placement, ReadDataset, Recipe, Set};
 use crate::error::Result;
-use crate::model::Part;
+use crate::model::{Datatype, Part};
 
 pub const PARTITION: &str = "partition";
 const CROCO_PARTITION: &str = "partition_ucla";
-const INTERIOR: &str = "globaldims";
+/// The size of the grid. Older versions leave out the boundary cell at each end, and newer ones count it.
+const GRID_SIZE: &str = "globaldims";
+/// The size of the grid without its boundary, in newer versions.
+const INTERIOR: [&str; 2] = ["global_x", "global_y"];
+const INDEX_RANGE: &str = "c_grid_dynamic_range";
 const PROCESS_GRID: &str = "ij_nodes";
 const OF_ONE_PART: [&str; 4] = ["subdompos", "neighbors", "start_idx", "end_idx"];
 
@@ -37,7 +40,7 @@ impl Convention for Roms {
 
     fn recognises(&self, part: &Part) -> bool {
         [PARTITION, CROCO_PARTITION].iter().any(|name| part.attribute("/", name).is_some())
-            && DIMENSIONS.iter().any(|(path, ..)| dimensions::length(part, path).is_some())
+            && DIMENSIONS.iter().any(|(path, ..)| part.dimensions.length(path).is_some())
     }
 
     fn identify(&self, part: &Part, _: ReadDataset) -> Result<Identity> {
@@ -46,27 +49,35 @@ impl Convention for Roms {
 
     fn describe(&self, set: &Set) -> Result<Recipe> {
         let partitions: Vec<Partition> = set.parts.iter().map(Partition::of).try_collect()?;
-        let spans = DIMENSIONS.iter().filter_map(|&(path, direction, is_staggered)| {
-            Some((path, spans(set, &partitions, path, direction, is_staggered)?))
-        });
         let Partition { count, tiles, .. } = partitions[0];
-        let masked = tiles > count && is_counted(set, count);
+        let omits_land = tiles > count;
+        let interior = interior(set, &partitions)?;
+        let spans = DIMENSIONS.iter().filter_map(|&(path, direction, is_staggered)| {
+            let extents = extents(set, &partitions, path, direction, is_staggered);
+            // Every variable takes the same length, which without a stated size is that of the farthest part.
+            let reach = reach(&extents)?;
+            let total = interior.map_or(reach, |cells| cells[direction] + 2 - i64::from(is_staggered));
+            let span = |(offset, length)| Span { axis: Axis::at(offset, Some(total)), length };
+            Some((path, extents.into_iter().map(|extent| extent.map(span)).collect()))
+        });
 
         let last_start = [XI, ETA].map(|n| partitions.iter().map(|partition| partition.start[n]).max());
-        let owns = |variable: &Variable, index: usize| match boundary(variable) {
+        let owns = |path: &str, index: usize| match boundary(path, set.dimensions_of(path)) {
             Some((direction, Side::Low)) => partitions[index].start[direction] == 1,
             Some((direction, Side::High)) => Some(partitions[index].start[direction]) == last_start[direction],
             None => true,
         };
-        let decomposition = Decomposition { set, spans: Spans::from_iter(spans), overlap: Overlap::Equal, masked };
-        let mut recipe = decomposition.recipe(owns)?;
+        let mut recipe = Decomposition { set, spans: Spans::from_iter(spans), overlap: Overlap::Equal }.recipe(owns)?;
+        recipe.evidence.omits_land = omits_land;
         let is_reached = |direction: usize| partitions.iter().any(|partition| partition.ends_grid[direction]);
-        if masked && partitions[0].interior.is_none() && !(is_reached(XI) && is_reached(ETA)) {
-            recipe.shortfall = Some(
-                "its last row or column of tiles has no file, and the parts do not state the size of the grid".into(),
-            );
+        if omits_land && interior.is_none() && !(is_reached(XI) && is_reached(ETA)) {
+            let clause = "its last row or column of tiles has no file, and the parts do not state the size of the grid";
+            recipe.evidence.report_loss(clause);
         }
-        recipe.drop_attributes("/", &[PARTITION, CROCO_PARTITION, INTERIOR, PROCESS_GRID]);
+        if set.parts[0].attribute("/", CROCO_PARTITION).is_some() {
+            DIMENSIONS.iter().try_for_each(|(path, ..)| renumber_indices(set, path, &mut recipe))?;
+        }
+        recipe.drop_attributes("/", &[PARTITION, CROCO_PARTITION, GRID_SIZE, PROCESS_GRID]);
         recipe.drop_attributes("/", &OF_ONE_PART);
         Ok(recipe)
     }
@@ -78,7 +89,7 @@ struct Partition {
     count: i64,
     /// The index of its first cell centre, from 1.
     start: [i64; 2],
-    /// The cells of the whole grid, without the boundary cell at each end.
+    /// The cells of the whole grid without the boundary cell at each end, if the part leaves no doubt about them.
     interior: Option<[i64; 2]>,
     /// The size of the process grid. It exceeds the count if land tiles are left out.
     tiles: i64,
@@ -99,7 +110,9 @@ impl Partition {
             return Ok(Self { rank, count, start: [xi, eta], interior: Some([width, height]), tiles, ends_grid });
         }
         let pair = |name| part.attribute("/", name).map(|_| integers::<2>(part, "/", name)).transpose();
-        let (interior, tiles) = (pair(INTERIOR)?, pair(PROCESS_GRID)?.map_or(count, |[xi, eta]| xi * eta));
+        let tiles = pair(PROCESS_GRID)?.map_or(count, |[xi, eta]| xi * eta);
+        let [width, height] = INTERIOR.map(|name| part.attribute("/", name).map(|_| integers::<1>(part, "/", name)));
+        let interior = width.transpose()?.zip(height.transpose()?).map(|([width], [height])| [width, height]);
         // Read as UCLA's, CROCO's first row has a count of 0, and its first column a rank 0 away from the corner.
         let is_in_place = rank > 0 || [xi, eta] == [1, 1] || tiles > count;
         if !(0..count).contains(&rank) || !is_in_place {
@@ -111,32 +124,84 @@ impl Partition {
                 "CROCO's attribute of that name holds no offsets; its parts need {CROCO_PARTITION}, which it writes when built with NCJOIN_UCLA"
             )));
         }
-        Ok(Self { rank, count, start: [xi, eta], interior, tiles, ends_grid: [true; 2] })
+        let ends_grid = match (pair("subdompos")?, pair(PROCESS_GRID)?) {
+            (Some(position), Some(grid)) => [XI, ETA].map(|direction| position[direction] + 1 >= grid[direction]),
+            _ => [true; 2],
+        };
+        Ok(Self { rank, count, start: [xi, eta], interior, tiles, ends_grid })
     }
 }
 
-/// Where each part lies along a dimension, unless none has it.
-fn spans(
+/// The cells of the whole grid without its boundary, if the parts state them.
+fn interior(set: &Set, partitions: &[Partition]) -> Result<Option<[i64; 2]>> {
+    let first = &set.parts[0];
+    if let Some((part, other)) =
+        set.parts.iter().zip(partitions).find(|(_, other)| other.interior != partitions[0].interior)
+    {
+        let [mine, theirs] = [other, &partitions[0]].map(|partition| match partition.interior {
+            Some(cells) => format!("{cells:?}"),
+            None => "not stated".into(),
+        });
+        return Err(part.conflict("the size of the grid", mine, first, theirs));
+    }
+    if partitions[0].interior.is_some() || first.attribute("/", GRID_SIZE).is_none() {
+        return Ok(partitions[0].interior);
+    }
+    set.agreed("/", GRID_SIZE)?;
+    let stated = integers::<2>(first, "/", GRID_SIZE)?;
+    // Only the end of the last tile shows whether the size counts the boundary.
+    let excesses = DIMENSIONS.iter().filter_map(|&(path, direction, is_staggered)| {
+        let end = reach(&extents(set, partitions, path, direction, is_staggered))? + i64::from(is_staggered);
+        partitions.iter().any(|partition| partition.ends_grid[direction]).then_some(end - stated[direction])
+    });
+    Ok(match excesses.max() {
+        Some(0) => Some(stated.map(|cells| cells - 2)),
+        Some(_) => Some(stated),
+        None => None,
+    })
+}
+
+/// The offset and the length of each part that has the dimension.
+fn extents(
     set: &Set,
     partitions: &[Partition],
     path: &str,
     direction: usize,
     is_staggered: bool,
-) -> Option<Vec<Option<Span>>> {
-    let shift = i64::from(is_staggered);
+) -> Vec<Option<(i64, i64)>> {
     let extent = |(part, partition): (&Part, &Partition)| {
         let start = partition.start[direction];
-        let offset = if start == 1 { 0 } else { start - 1 - shift };
-        Some((offset, i64::from(i32::try_from(dimensions::length(part, path)?).ok()?)))
+        let offset = if start == 1 { 0 } else { start - 1 - i64::from(is_staggered) };
+        Some((offset, i64::from(i32::try_from(part.dimensions.length(path)?).ok()?)))
     };
-    let extents = set.parts.iter().zip(partitions).map(extent).collect_vec();
-    // The count proves the set whole, so the farthest part may give the length. Every variable then has the same.
-    let reach = extents.iter().flatten().map(|(offset, length)| offset + length).max()?;
-    let span = |(extent, partition): (Option<(i64, i64)>, &Partition)| {
-        let total = partition.interior.map_or(reach, |interior| interior[direction] + 2 - shift);
-        extent.map(|(offset, length)| Span { axis: Axis::at(offset, Some(total)), length })
+    set.parts.iter().zip(partitions).map(extent).collect()
+}
+
+fn reach(extents: &[Option<(i64, i64)>]) -> Option<i64> {
+    extents.iter().flatten().map(|(offset, length)| offset + length).max()
+}
+
+/// CROCO's coordinate variables are indices that start again in each part. A run on one rank counts through the grid.
+fn renumber_indices(set: &Set, path: &str, recipe: &mut Recipe) -> Result<()> {
+    let Some(Placement::Blocks(blocks)) = recipe.placements.get(path) else { return Ok(()) };
+    let (&[length], Some(first)) = (&blocks.shape[..], blocks.pieces.first()) else { return Ok(()) };
+    let model = (set.read)(&set.parts[first.part], path)?;
+    let Some(&start) = model.floats().unwrap_or_default().first() else { return Ok(()) };
+    let indices = |count: u64| (0..count).map(|index| start + index as f64).collect_vec();
+    for piece in blocks.pieces.iter() {
+        if (set.read)(&set.parts[piece.part], path)?.floats() != Some(indices(piece.region.length(0))) {
+            return Ok(());
+        }
+    }
+    if let Some(range) = set.parts[first.part].attribute(path, INDEX_RANGE) {
+        recipe.edit(path, INDEX_RANGE, Edit::Set(range.with_text(&format!("2:{}", length - 1))));
+    }
+    let whole = match model.integers().filter(|_| matches!(*model.datatype, Datatype::Integer { .. })) {
+        Some(own) => model.with_integers(&(own[0]..).take(length as usize).collect_vec()),
+        None => model.with_floats(&indices(length)),
     };
-    Some(extents.into_iter().zip(partitions).map(span).collect())
+    recipe.place(path, Placement::Rebuilt(whole));
+    Ok(())
 }
 
 enum Side {
@@ -145,8 +210,8 @@ enum Side {
 }
 
 /// For a variable that lies along one edge of the grid, the direction across that edge and its side.
-fn boundary(variable: &Variable) -> Option<(usize, Side)> {
-    let (across, side) = match variable.path.rsplit_once('_')?.1 {
+fn boundary(path: &str, dimensions: &[String]) -> Option<(usize, Side)> {
+    let (across, side) = match path.rsplit_once('_')?.1 {
         "west" => (XI, Side::Low),
         "east" => (XI, Side::High),
         "south" => (ETA, Side::Low),
@@ -155,6 +220,6 @@ fn boundary(variable: &Variable) -> Option<(usize, Side)> {
     };
     // A field such as `u_east`, the eastward velocity, covers the grid.
     let crosses =
-        DIMENSIONS.iter().any(|(path, direction, _)| *direction == across && variable.dimensions.contains(path));
+        DIMENSIONS.iter().any(|(path, direction, _)| *direction == across && dimensions.iter().any(|own| own == path));
     (!crosses).then_some((across, side))
 }

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 
 use super::bounds::{self, Bounds, LOWER, UPPER, name_in};
 use super::line::{Distance, Line, Span};
-use super::pieces::{CELLS, Kind, MOST_CELLS, START, axis_datasets, make_ascending, read_members};
+use super::pieces::{CELLS, Kind, MOST_CELLS, Members, START, axis_datasets, make_ascending, read_members};
 use super::{IndexOrder, text};
 use crate::convention::{Axes, Axis, Blocks, Edit, Overlap, Placement, Recipe, Set, Shape};
 use crate::error::Result;
@@ -19,6 +19,8 @@ pub struct Mesh<'a> {
     members: Vec<usize>,
     /// For each axis, one span a member.
     spans: Vec<Vec<Span<'a>>>,
+    /// Whether `vsNumCells` is the index at which a piece ends, and not its length.
+    counts_are_ends: bool,
     lines: Vec<Line>,
     /// The limits group that states the whole, and the cells from the pieces to its two ends on each axis.
     margins: Option<(&'a str, Vec<[i64; 2]>)>,
@@ -48,7 +50,7 @@ impl<'a> Mesh<'a> {
             }
             kind => return refuse(&format!("its vsKind is '{}'", kind.unwrap_or_default())),
         };
-        let (members, mut spans) = read_members(set, path, &kind, &holders)?;
+        let Members { parts: members, mut spans, counts_are_ends } = read_members(set, path, &kind, &holders)?;
         let is_mirrored = spans.iter_mut().map(|spans| make_ascending(spans)).collect_vec();
         if members.is_empty() {
             return Ok(None);
@@ -63,7 +65,7 @@ impl<'a> Mesh<'a> {
         let shortfall = lines.iter().enumerate().filter(|(_, line)| line.shares_nodes).find_map(|(axis, line)| {
             line.unbridged.map(|gap| format!("no part holds axis {axis} of {path} from {:?} to {:?}", gap[0], gap[1]))
         });
-        let mut mesh = Self { set, path, kind, members, spans, lines, margins: None, shortfall };
+        let mut mesh = Self { set, path, kind, members, spans, counts_are_ends, lines, margins: None, shortfall };
         // A field may rightly fill only some of its limits, and the count of parts is how the user says so.
         if let Some(limits) = limits.filter(|_| set.options.expect_parts != Some(set.parts.len() as u64)) {
             mesh.compare_with(limits, &is_mirrored);
@@ -135,7 +137,7 @@ impl<'a> Mesh<'a> {
         }
         match &self.kind {
             // A file of particles may carry its rank's piece of the grid, which shows a lost or repeated part.
-            Kind::Uniform if fields.is_empty() && self.is_split() => recipe.domain = Some(self.domain()?),
+            Kind::Uniform if fields.is_empty() && self.is_split() => recipe.evidence.domain = Some(self.domain()?),
             Kind::Structured(order) if datasets.contains(self.path) => {
                 self.place_in_order(self.path, *order, recipe)?
             }
@@ -147,9 +149,9 @@ impl<'a> Mesh<'a> {
             _ => {}
         }
         self.rewrite(recipe);
-        recipe.shortfall = recipe.shortfall.take().or(self.shortfall.clone());
+        self.shortfall.iter().for_each(|clause| recipe.evidence.report_loss(clause));
         if self.shortfall.is_some() || (0..self.lines.len()).any(|axis| self.margin(axis) != [0, 0]) {
-            recipe.advice = Some(format!(
+            recipe.advice_on_loss = Some(format!(
                 "if {} is meant to fill only some of its limits, --expect-parts says how many parts it has",
                 self.path
             ));
@@ -265,7 +267,8 @@ impl<'a> Mesh<'a> {
             // A start cell of 0 on every rank is no index, and stays.
             if lowest == 0 { 0 } else { lowest.saturating_sub(self.margin(axis)[0]) }
         };
-        for (names, value) in [(CELLS, &(|axis| self.cells(axis)) as &dyn Fn(usize) -> i64), (START, &start)] {
+        let count = |axis: usize| self.cells(axis).saturating_add(if self.counts_are_ends { start(axis) } else { 0 });
+        for (names, value) in [(CELLS, &count as &dyn Fn(usize) -> i64), (START, &start)] {
             for name in names {
                 let Some(model) = members.clone().find_map(|part| part.attribute(path, name)) else { continue };
                 let Some(mut values) = model.integers() else { continue };

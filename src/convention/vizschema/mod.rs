@@ -18,6 +18,20 @@ use crate::model::{Array, IndexMap, IndexSet, Part, path};
 const DEFINING: [&str; 6] = ["vsType", "vsKind", "vsMesh", "vsIndexOrder", "vsCentering", "vsLabels"];
 /// The running count of particles, rank by rank.
 const ROW_ENDS: &str = "ptclEnds";
+/// The attributes of an unstructured mesh that name its points: one table, or one list per axis.
+const POINTS: [&str; 4] = ["vsPoints", "vsPoints0", "vsPoints1", "vsPoints2"];
+/// Those that name its cells.
+const CELLS: [&str; 9] = [
+    "vsLines",
+    "vsPolygons",
+    "vsTriangles",
+    "vsQuadrilaterals",
+    "vsPolyhedra",
+    "vsTetrahedrals",
+    "vsPyramids",
+    "vsPrisms",
+    "vsHexahedrals",
+];
 
 pub struct VizSchema;
 
@@ -45,10 +59,30 @@ impl Convention for VizSchema {
         objects.of_type("limits").for_each(|group| bounds::unite(set, group, set.parts.iter(), &mut recipe));
         objects.of_type("runInfo").for_each(|group| keep_lowest(set, group, &mut recipe));
         objects.drop_domain_names(&mut recipe);
+        objects.list_needs(&mut recipe);
+        recipe.evidence.checks_own_datasets = objects.types.keys().any(|path| text(set, path, "vsMD").is_some());
         objects.place_fields(&mut recipe)?;
         objects.place_particles(&mut recipe)?;
         Ok(recipe)
     }
+}
+
+fn objects_of_type<'a>(part: &'a Part, wanted: &str) -> impl Iterator<Item = &'a str> {
+    part.paths.iter().map(String::as_str).filter(move |path| part.text(path, "vsType").as_deref() == Some(wanted))
+}
+
+/// Whether the file holds a variable on a mesh, and no particles.
+pub fn holds_vizschema_field(part: &Part) -> bool {
+    let has = |kind| objects_of_type(part, kind).next().is_some();
+    has("variable") && has("mesh") && !has("variableWithMesh")
+}
+
+/// The step, as a recipe gives it, if the part holds particles.
+pub fn step_of_vizschema_particles(part: &Part) -> Option<String> {
+    objects_of_type(part, "variableWithMesh").next()?;
+    let clocks =
+        objects_of_type(part, "time").flat_map(|group| ["vsTime", "vsStep"].map(|name| part.attribute(group, name)));
+    clocks.flatten().last().map(Array::to_string)
 }
 
 /// The objects that have a `vsType`.
@@ -65,8 +99,10 @@ impl<'a> Objects<'a> {
         for path in set.paths() {
             let Some(name) = text(set, path, "vsType") else { continue };
             if !set.selector.exclude.cover(path) {
-                let mut defining = DEFINING.iter().filter(|name| !set.selector.per_rank.cover_attribute(path, name));
-                defining.try_for_each(|name| set.agreed(path, name).map(drop))?;
+                let defining = DEFINING.iter().filter(|name| !set.selector.per_rank.cover_attribute(path, name));
+                // C codes leave stray bytes after the end of a string, which no reader sees.
+                let differs = |name: &&&str| !set.parts.iter().filter_map(|part| part.text(path, name)).all_equal();
+                defining.filter(differs).try_for_each(|name| set.agreed(path, name).map(drop))?;
             }
             types.insert(path, name);
         }
@@ -113,6 +149,39 @@ impl<'a> Objects<'a> {
         }
     }
 
+    /// A viewer needs a variable's mesh, and the groups that give its limits and its time.
+    fn list_needs(&self, recipe: &mut Recipe) {
+        for kind in ["time", "limits", "runInfo"] {
+            self.of_type(kind).for_each(|group| recipe.need("/", group));
+        }
+        for &path in self.types.keys() {
+            self.named_by(path, "vsMesh").into_iter().for_each(|(mesh, _)| recipe.need(path, mesh));
+        }
+        for mesh in self.of_type("mesh") {
+            let coordinates = [pieces::axis_datasets(self.set, mesh), self.points_of(mesh)].concat();
+            coordinates.iter().for_each(|dataset| recipe.need(mesh, dataset));
+        }
+        self.of_type("variableWithMesh").for_each(|species| recipe.need(species, &Set::beside(species, ROW_ENDS)));
+    }
+
+    /// The datasets of coordinates, if the mesh is a cloud of points: unstructured, and without cells.
+    fn points_of(&self, mesh: &str) -> Vec<String> {
+        let set = self.set;
+        if text(set, mesh, "vsKind").as_deref() != Some("unstructured") {
+            return Vec::new();
+        }
+        let mut names = POINTS.iter().filter_map(|name| text(set, mesh, name)).collect_vec();
+        if names.is_empty() {
+            names.push("points".into());
+        }
+        let find = |name: &String| set.parts.iter().find_map(|part| part.follow(&path::resolve(mesh, name)));
+        let points = names.iter().filter_map(find).collect_vec();
+        let mut members = set.objects.paths().filter(|path| path::parent(path) == Some(mesh));
+        let has_cells = CELLS.iter().any(|name| text(set, mesh, name).is_some())
+            || members.any(|path| !self.types.contains_key(path) && !points.iter().any(|own| own == path));
+        if has_cells { Vec::new() } else { points }
+    }
+
     fn place_fields(&self, recipe: &mut Recipe) -> Result<()> {
         let set = self.set;
         let mut fields: IndexMap<&str, Vec<&str>> = self.of_type("mesh").map(|mesh| (mesh, Vec::new())).collect();
@@ -133,17 +202,24 @@ impl<'a> Objects<'a> {
         let has_particles = self.datasets_of_type("variableWithMesh").next().is_some();
         let (mut has_blocks, mut hides_gaps) = (false, false);
         for (&path, fields) in &fields {
+            let points = self.points_of(path);
+            if let Some(first) = points.first() {
+                let columns = points.iter().map(String::as_str).chain(fields.iter().copied());
+                let mut columns = columns.filter(|column| self.datasets.contains(column));
+                columns.try_for_each(|column| self.place_column(column, first, recipe))?;
+                continue;
+            }
             let mut named = fields.iter().chain([&path]).filter_map(|object| self.named_by(object, "vsLimits"));
             let limits = named.next().map(|(limits, _)| limits).or(only_limits);
             let Some(mesh) = Mesh::read(set, path, limits, &self.datasets)? else { continue };
             mesh.describe(fields, &self.datasets, recipe)?;
             if mesh.is_split() && has_particles && set.options.expect_parts.is_none() {
-                recipe.exclusive = Some(mesh.domain()?);
+                recipe.evidence.exclusive = Some(mesh.domain()?);
             }
             has_blocks |= mesh.is_split();
             hides_gaps |= mesh.hides_gaps();
         }
-        recipe.idle_ranks_are_absent = has_blocks && !hides_gaps;
+        recipe.evidence.idle_ranks_write_no_file = has_blocks && !hides_gaps && !has_particles;
         Ok(())
     }
 
@@ -154,7 +230,7 @@ impl<'a> Objects<'a> {
         for part in self.set.parts {
             let (rows, particles) = (rows_in(part, path, axis), rows_in(part, species, theirs));
             if rows != particles && part.dataset(path).is_none() {
-                recipe.shortfall = Some(format!("{path} is missing from {part}"));
+                recipe.evidence.report_loss(format_args!("{path} is missing from {part}"));
             } else if rows != particles {
                 let error = part.fault(format_args!("{path} has {rows} rows, but {species} has {particles}"));
                 return Err(error.hint(format_args!("--concat {path} joins the pieces as they are")));
@@ -183,7 +259,7 @@ impl<'a> Objects<'a> {
                 let table = stated.integers().unwrap_or_default();
                 match table.iter().max() {
                     Some(&most) if most > total => {
-                        recipe.shortfall = Some(format!("the parts hold {total} of the {most} rows of {path}"))
+                        recipe.evidence.report_loss(format_args!("the parts hold {total} of the {most} rows of {path}"))
                     }
                     Some(&most) if most > 0 && table.len() == ends.len() && table.is_sorted() && table != ends => {
                         let odd = izip!(&table, &ends).position(|(stated, held)| stated != held).unwrap_or(0);
@@ -195,17 +271,32 @@ impl<'a> Objects<'a> {
                 }
                 Ok(stated.with_integers(&ends))
             };
-            if let Some(stated) = set.parts.iter().rev().find_map(|part| part.attribute(path, ROW_ENDS)) {
+            let in_attributes =
+                set.parts.iter().filter_map(|part| part.attribute(path, ROW_ENDS).cloned()).collect_vec();
+            let holders = set.holders(&table).filter(|_| has_table);
+            let in_datasets: Vec<Array> = holders.map(|(_, part, _)| (set.read)(part, &table)).try_collect()?;
+            if let Some(stated) = in_attributes.last() {
                 let ends = rebuilt(stated, recipe)?;
                 recipe.edit(path, ROW_ENDS, Edit::Set(ends));
             }
-            if let Some((_, part, _)) = set.holders(&table).last().filter(|_| has_table) {
-                let ends = rebuilt(&(set.read)(part, &table)?, recipe)?;
+            if let Some(stated) = in_datasets.last() {
+                let ends = rebuilt(stated, recipe)?;
                 recipe.place(&table, Placement::Rebuilt(ends));
             }
+            let counts = [in_attributes, in_datasets].map(|tables| ranks_in(&tables, set.parts.len()));
+            recipe.evidence.rank_count = counts.into_iter().fold(recipe.evidence.rank_count, Option::max);
         }
         Ok(())
     }
+}
+
+/// The number of ranks, if each part that has a table of row ends has the same one, with an entry for every rank.
+fn ranks_in(tables: &[Array], parts: usize) -> Option<u64> {
+    let first = tables.first()?;
+    let is_full = first.count() >= parts.max(2)
+        && first.integers().is_some_and(|ends| ends.is_sorted())
+        && tables.iter().all(|table| table.means_same(first));
+    is_full.then_some(first.count() as u64)
 }
 
 /// The text of an attribute in the first part that has it.

@@ -26,13 +26,17 @@ pub fn axis_datasets(set: &Set, mesh: &str) -> Vec<String> {
     (0..3).map_while(find).collect()
 }
 
-/// The indices of the parts that have cells of the mesh, and for each axis their spans.
-pub fn read_members<'a>(
-    set: &Set<'a>,
-    path: &str,
-    kind: &Kind,
-    holders: &[(usize, &'a Part)],
-) -> Result<(Vec<usize>, Vec<Vec<Span<'a>>>)> {
+/// The parts that have cells of a mesh.
+#[derive(Default)]
+pub struct Members<'a> {
+    /// Their indices in the set.
+    pub parts: Vec<usize>,
+    /// For each axis, one span per member.
+    pub spans: Vec<Vec<Span<'a>>>,
+    pub counts_are_ends: bool,
+}
+
+pub fn read_members<'a>(set: &Set<'a>, path: &str, kind: &Kind, holders: &[(usize, &'a Part)]) -> Result<Members<'a>> {
     let mut pieces = Vec::new();
     for &(index, part) in holders {
         let extents = extents(set, part, path, kind)?;
@@ -53,6 +57,10 @@ pub fn read_members<'a>(
     if let Some((_, odd)) = pieces.iter().find(|(_, spans)| spans.len() != axes) {
         return Err(odd[0].part.conflict(format_args!("the number of axes of {path}"), odd.len(), first, axes));
     }
+    let counts_are_ends = matches!(kind, Kind::Uniform) && counts_are_ends(&pieces, axes);
+    if counts_are_ends {
+        pieces.iter_mut().flat_map(|(_, spans)| spans).for_each(|span| span.cells -= span.start_cell);
+    }
     if let Kind::Uniform = kind {
         let is_on_mesh = on_the_mesh(&pieces.iter().map(|(_, spans)| &spans[..]).collect_vec());
         pieces = izip!(pieces, is_on_mesh).filter_map(|(piece, is_on_mesh)| is_on_mesh.then_some(piece)).collect();
@@ -63,7 +71,22 @@ pub fn read_members<'a>(
         izip!(&mut by_axis, spans).for_each(|(line, span)| line.push(span));
     }
 
-    Ok((members, by_axis))
+    Ok(Members { parts: members, spans: by_axis, counts_are_ends })
+}
+
+/// VisIt reads `vsNumCells` as the index at which a piece ends, and others write a length there. The right reading is
+/// the one that gives all pieces cells of the same width.
+fn counts_are_ends(pieces: &[(usize, Vec<Span>)], axes: usize) -> bool {
+    let is_evenly_spaced = |cells: fn(&Span) -> i64| {
+        (0..axes).all(|axis| {
+            let spans = pieces.iter().map(|(_, spans)| &spans[axis]).filter(|span| cells(span) > 0);
+            let widths = spans.map(|span| (span.ends()[1] - span.ends()[0]).abs() / cells(span) as f64);
+            widths.minmax().into_option().is_none_or(|(least, most)| most - least <= 1e-3 * most)
+        })
+    };
+    pieces.iter().flat_map(|(_, spans)| spans).all(|span| (0..=span.cells).contains(&span.start_cell))
+        && !is_evenly_spaced(|span| span.cells)
+        && is_evenly_spaced(|span| span.cells - span.start_cell)
 }
 
 /// Which uniform pieces count. One without cells may state any bounds, so it counts only if they are a node in or next

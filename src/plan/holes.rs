@@ -1,0 +1,44 @@
+//! Chooses the value of the cells that no part owns.
+
+use super::{Draft, Placed};
+use crate::error::Result;
+use crate::model::{Array, Dataset, Dims, Part};
+
+/// `is_land` says that the holes are tiles which the code left out, and not lost ones.
+pub fn fill_for(draft: &Draft, placed: &Placed, is_land: bool) -> Result<Array> {
+    let path = draft.path(placed);
+    let pieces = placed.coverage().filter(|coverage| !coverage.holes.is_empty()).map(|coverage| &coverage.pieces[..]);
+    let holders = pieces.into_iter().flatten().map(|piece| &draft.set.parts[piece.part]);
+    let mut holders = holders.filter_map(|part| Some((part, part.dataset(path)?)));
+    let Some((first, dataset)) = holders.next() else { return Ok(placed.hole_fill.clone()) };
+    if !first.dimensions.defined.is_empty() {
+        // Masks and restart fields name no missing value. The codes' own tools give them zeros on land, and netCDF's
+        // default of 1e37 would crash the model that reads them. A coordinate stays missing.
+        let zero = (is_land && !first.dimensions.is_coordinate(path)).then(|| Array::zero(&dataset.datatype));
+        if let Some(fill) = missing_value(first, path, dataset).or(zero) {
+            return Ok(fill);
+        }
+    }
+    let fill = dataset.fill();
+    match holders.find(|(_, other)| other.fill().data != fill.data) {
+        Some((part, other)) => Err(part
+            .conflict(format_args!("the fill value of {path}"), other.fill(), first, fill)
+            .hint("the cells that no part holds would take it")),
+        None => Ok(fill),
+    }
+}
+
+/// The value that a netCDF variable's attributes give to missing cells, in its own type.
+fn missing_value(part: &Part, path: &str, dataset: &Dataset) -> Option<Array> {
+    let model = Array::zero(&dataset.datatype);
+    ["_FillValue", "missing_value"].iter().find_map(|name| {
+        let stated = part.attribute(path, name)?;
+        if stated.datatype == model.datatype && stated.count() == 1 {
+            return Some(Array { shape: Some(Dims::new()), ..stated.clone() });
+        }
+        // `missing_value` may be a list, and either may have another width or byte order than the variable.
+        let as_integer = stated.integers().and_then(|values| Some(model.with_integers(values.get(..1)?)));
+        let as_float = || Some(model.with_floats(stated.floats()?.get(..1)?));
+        as_integer.or_else(as_float).filter(|value| value.datatype == model.datatype)
+    })
+}
