@@ -205,16 +205,22 @@ def test_a_selection_of_variables_is_still_netcdf(code, flags, tmp_path):
     assert "temp(time, z," in ncdump(tmp_path / "out.nc", "-h")
 
 
-@pytest.mark.parametrize("flags", ["--exclude xt", "--concat temp", "--concat z", "--per-rank time", "--replicated xt"])
+@pytest.mark.parametrize("flags", ["--concat temp", "--concat z", "--per-rank time", "--replicated xt"])
 def test_a_flag_that_parts_a_variable_from_its_dimension_is_refused(flags, tmp_path):
     parts = fms(tmp_path / "run", ranks=(1, 2)).parts
     assert "netCDF dimension" in refused(parts, tmp_path / "out.nc", USAGE, *flags.split())
 
 
-def test_a_coordinate_with_two_axes_is_included_only_with_both_dimensions(tmp_path):
+def test_a_dimension_outlives_its_excluded_coordinate(tmp_path):
+    tiles = fms(tmp_path / "run", ranks=(1, 2))
+    merge(tiles.parts, tmp_path / "out.nc", "--exclude", "xt")
+    values = contents(tmp_path / "out.nc")[1]
+    assert "xt" not in values and np.array_equal(values["temp"], contents(tiles.whole)[1]["temp"])
+
+
+def test_a_coordinate_with_two_axes_is_included_with_both_dimensions(tmp_path):
     parts = nemo(tmp_path / "run", ranks=(1, 2)).parts
-    assert "/x is a netCDF dimension of /y" in refused(parts, tmp_path / "out.nc", USAGE, "--include", "y")
-    merge(parts, tmp_path / "out.nc", "--include", "y", "--include", "x")
+    merge(parts, tmp_path / "out.nc", "--include", "y")
     assert "y(y, x)" in ncdump(tmp_path / "out.nc")
 
 

@@ -82,10 +82,11 @@ def test_a_damaged_pair_is_not_passed_over(tmp_path, damage, code):
     if damage == "cut":
         os.truncate(last, 1000)
     message = run("merge", tmp_path, code=code).stderr
-    assert "ions_1.h5" in message and "series" not in message and (tmp_path / "good.h5").exists()
+    errors = "".join(line for line in message.splitlines() if line.startswith("error"))
+    assert "ions_1.h5" in errors and "series" not in errors and (tmp_path / "good.h5").exists()
 
 
 def test_a_time_in_any_text_attribute_casts_doubt_on_a_set(tmp_path):
     for day in range(3):
         write_rows(tmp_path / f"out_{day}.h5", 0, time=f"day {day}")
-    assert "--pattern" in run("merge", tmp_path, code=INCONSISTENT).stderr
+    assert '/x@time is "day 0"' in run("merge", tmp_path, code=INCONSISTENT).stderr

@@ -14,7 +14,7 @@ pub fn fill_for(draft: &Draft, placed: &Placed, is_land: bool) -> Result<Array> 
     if !first.dimensions.defined.is_empty() {
         // Masks and restart fields name no missing value. The codes' own tools give them zeros on land, and netCDF's
         // default of 1e37 would crash the model that reads them. A coordinate stays missing.
-        let zero = (is_land && !first.dimensions.is_coordinate(path)).then(|| Array::zero(&dataset.datatype));
+        let zero = (is_land && first.dimensions.of(path) != [path]).then(|| Array::zero(&dataset.datatype));
         if let Some(fill) = missing_value(first, path, dataset).or(zero) {
             return Ok(fill);
         }

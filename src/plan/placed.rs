@@ -155,7 +155,7 @@ impl<'a> Placer<'a> {
                 (set.blocks(path, Overlap::Equal, whole).map_err(|error| error.hint(advice))?, Arrangement::Replicated)
             }
             Placement::Rows { axis } => (self.rows(path, *axis)?, Arrangement::Rows),
-            Placement::PerRank => (self.stack(path, set.blocks(path, Overlap::Equal, whole)?)?, Arrangement::PerRank),
+            Placement::PerRank => (self.stack(set.blocks(path, Overlap::Equal, whole)?), Arrangement::PerRank),
             Placement::ById { ids, winner } => return self.by_id(path, ids, winner),
         };
         Ok((Origin::Pieces { coverage: self.cover(path, &blocks)?, arrangement }, blocks.shape))
@@ -193,14 +193,7 @@ impl<'a> Placer<'a> {
         })
     }
 
-    fn stack(&self, path: &str, mut blocks: Blocks) -> Result<Blocks> {
-        let has_value =
-            |part: &&Part| part.dataset(path).is_some_and(|own| !own.is_empty() || blocks.pieces.is_empty());
-        if let Some(part) = self.set.parts.iter().find(|part| !has_value(part)) {
-            return Err(
-                part.fault(format_args!("{path} is missing or empty, so it cannot be kept as an array by rank"))
-            );
-        }
+    fn stack(&self, mut blocks: Blocks) -> Blocks {
         let lift = |piece: &Piece| {
             let (mut piece, row) = (piece.clone(), self.rank_rows.of_part[piece.part]);
             piece.region.start.insert(0, row);
@@ -209,7 +202,7 @@ impl<'a> Placer<'a> {
             piece
         };
         blocks.shape.insert(0, self.rank_rows.count);
-        Ok(Blocks { pieces: self.set.shared(blocks.pieces.iter().map(lift).collect()), ..blocks })
+        Blocks { pieces: self.set.shared(blocks.pieces.iter().map(lift).collect()), ..blocks }
     }
 
     fn by_id(&mut self, path: &str, ids: &str, winner: &Option<Winner>) -> Result<(Origin, Dims)> {

@@ -25,7 +25,11 @@ impl Damage {
 
 pub fn find(draft: &Draft) -> Option<Damage> {
     let set = draft.set;
-    let lost_column = || tables::lost_column(draft).map(|(part, path)| Damage::lacking(set, part, path));
+    let lost_column = || {
+        tables::lost_column(draft)
+            .or_else(|| lost_row_by_rank(draft))
+            .map(|(part, path)| Damage::lacking(set, part, path))
+    };
     if draft.recipe.evidence.checks_own_datasets {
         return lost_column();
     }
@@ -40,6 +44,15 @@ fn blank_part(set: &Set) -> Option<Damage> {
     };
     let part = set.parts.iter().position(is_blank)?;
     Some(Damage { part, clause: format!("{} is blank: it has no dataset and no attribute", set.parts[part]) })
+}
+
+/// An array by rank would show a rank that lacks the dataset as a zero.
+fn lost_row_by_rank<'a>(draft: &'a Draft) -> Option<(usize, &'a str)> {
+    draft.placed.iter().filter(|placed| placed.is_stacked()).find_map(|placed| {
+        let coverage = placed.coverage().filter(|coverage| !coverage.pieces.is_empty())?;
+        let part = (0..draft.set.parts.len()).find(|&part| coverage.piece_of(part).is_none())?;
+        Some((part, draft.path(placed)))
+    })
 }
 
 /// A rank may omit rows that it does not have, but it writes the group of every step.
