@@ -44,6 +44,21 @@ pub struct Provenance {
     pub proved_complete: bool,
     /// Whether the file was compared with the parts before it got its name.
     pub verified: bool,
+    /// Whether the command that wrote the file was going to delete the parts. Not every record says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deletes_parts: Option<bool>,
+    /// The objects that a layout's rule left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dropped: Vec<String>,
+    /// What may be wrong with the set although it was merged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// How the file differs from the parts on purpose.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// The relative external links whose text was changed for the file's folder, by their paths.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) rebased_links: BTreeMap<String, RebasedLink>,
     /// What the set lacked.
     pub missing: Missing,
     /// Each attribute that differs by rank, with its value in each of `parts`.
@@ -65,6 +80,13 @@ pub struct PartRecord {
     pub bytes: u64,
     /// A hash of its inode, size and times, which only says whether it is still the same file.
     pub fingerprint: String,
+}
+
+/// Two names of the file that an external link leads to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RebasedLink {
+    pub in_parts: String,
+    pub in_output: String,
 }
 
 type StoredPart = (String, Option<u64>, u64, String);
@@ -115,6 +137,11 @@ impl Provenance {
             bytes: plan.bytes(),
             proved_complete: plan.proved,
             verified: options.verify || options.delete_inputs,
+            deletes_parts: Some(false),
+            dropped: plan.dropped.clone(),
+            warnings: plan.warnings.clone(),
+            notes: plan.notes.clone(),
+            rebased_links: BTreeMap::new(),
             missing: plan.missing.clone(),
             differing: plan.differing.clone(),
             parts: plan.parts.iter().enumerate().map(record).collect(),
@@ -180,6 +207,12 @@ impl Provenance {
         self.parts.iter().filter(|part| part.rank.is_some()).count()
     }
 
+    /// How many folders lie between [`Self::folder`] and every part: 1 for `id3/fields.h5`.
+    pub(crate) fn rank_folder_levels(&self) -> usize {
+        let ranked = self.parts.iter().filter(|part| part.rank.is_some());
+        ranked.map(|part| part.name.matches('/').count()).min().unwrap_or(0)
+    }
+
     pub(crate) fn file_names(&self) -> HashSet<&str> {
         self.parts.iter().filter_map(|part| part.name.rsplit('/').next()).collect()
     }
@@ -197,8 +230,8 @@ impl Provenance {
             proved_complete: self.proved_complete,
             missing: self.missing.clone(),
             differing: self.differing.keys().cloned().collect(),
-            warnings: Vec::new(),
-            notes: Vec::new(),
+            warnings: self.warnings.clone(),
+            notes: self.notes.clone(),
             verified: false,
             deleted: 0,
             seconds: 0.0,

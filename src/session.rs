@@ -45,7 +45,12 @@ impl<'a> Session<'a> {
 
     /// Scans the parts and plans their merge. The plan may be of an incomplete set; see [`Plan::shortfall`].
     pub fn plan(&self, paths: &[PathBuf], output_name: &str, siblings: &Siblings, team: Team) -> Result<Plan> {
-        let mut parts = team.collect(Phase::Scan, || {
+        self.plan_scanned(self.scan(paths, output_name, team)?, output_name, siblings, team)
+    }
+
+    /// Every member scans a share of the parts, and gets them all.
+    pub fn scan(&self, paths: &[PathBuf], output_name: &str, team: Team) -> Result<Vec<Part>> {
+        team.collect(Phase::Scan, || {
             if paths.len() > MOST_PARTS {
                 return Err(Error::usage(format_args!(
                     "{output_name} has {} parts, beyond the limit of {MOST_PARTS}",
@@ -56,7 +61,11 @@ impl<'a> Session<'a> {
             let mine = &paths[share.start as usize..share.end as usize];
             self.workers.probe(mine);
             self.scanners.scan(mine, &self.workers, self.progress)
-        })?;
+        })
+    }
+
+    /// As [`Self::plan`], for parts that [`Self::scan`] has returned.
+    pub fn plan_scanned(&self, mut parts: Vec<Part>, output_name: &str, siblings: &Siblings, team: Team) -> Result<Plan> {
         let budgets = team.collect(Phase::Scan, || Ok(vec![self.workers.budget()]))?;
         let budget = budgets.into_iter().reduce(Budget::shared_with).unwrap_or_else(|| self.workers.budget());
         team.agree(Phase::Plan, || {
@@ -71,6 +80,17 @@ impl<'a> Session<'a> {
             }
             self.plan_with(parts, companion, output_name, siblings, self.options, budget)
         })
+    }
+
+    /// The companion file of these parts, if they have one that can be read.
+    pub fn companion(&self, parts: &[Part]) -> Option<Part> {
+        parts.first()?;
+        find_companion(self.conventions.detect(parts).ok()?, parts)?.1.ok()
+    }
+
+    /// Whether `--include` matches an object of this file.
+    pub fn includes_any_of(&self, part: &Part) -> bool {
+        part.paths.iter().any(|path| self.selector.include.cover(path))
     }
 
     /// Plans a few parts, only to see whether they go together.
@@ -117,13 +137,16 @@ impl<'a> Session<'a> {
     }
 }
 
+/// The path of the set's companion file, and its scan.
+fn find_companion(convention: &dyn Convention, parts: &[Part]) -> Option<(PathBuf, Result<Part>)> {
+    let path = parts.iter().find_map(|part| convention.companion(part))?;
+    let found = scan::one(&path);
+    convention.takes_companion(found.as_ref().ok()).then_some((path, found))
+}
+
 /// Scans the set's companion file, which does not count as a part even if it was named as one.
 fn take_companion(convention: &dyn Convention, parts: &mut Vec<Part>) -> Result<Option<Part>> {
-    let Some(path) = parts.iter().find_map(|part| convention.companion(part)) else { return Ok(None) };
-    let found = scan::one(&path);
-    if !convention.takes_companion(found.as_ref().ok()) {
-        return Ok(None);
-    }
+    let Some((path, found)) = find_companion(convention, parts) else { return Ok(None) };
     parts.retain(|part| part.path.file_name() != path.file_name() || !sys::is_same_file(&part.path, &path));
     found.map(Some).map_err(|error| error.hint("it holds attributes and objects that the parts lack"))
 }

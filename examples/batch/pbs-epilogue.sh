@@ -15,5 +15,5 @@
 cd "${PBS_O_WORKDIR:?}" || exit 1
 
 # Without control groups, PBS does not bind a job to the CPUs that it was given.
-exec h5stitch merge --delete-inputs --threads 8 --json -- "${RUN_DIR:?pass it with qsub -v}" \
+exec h5stitch merge --finished --delete-inputs --threads 8 --json -- "${RUN_DIR:?pass it with qsub -v}" \
     >"h5stitch-$PBS_JOBID.json"

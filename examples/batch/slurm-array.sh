@@ -15,5 +15,5 @@ run=${1:?give the folder of the run}
 # Not SLURM_ARRAY_TASK_COUNT, so that `sbatch --array=2` repeats just that share.
 shards=4
 
-exec h5stitch merge --delete-inputs --shard "$SLURM_ARRAY_TASK_ID/$shards" --json -- "$run" \
+exec h5stitch merge --finished --delete-inputs --shard "$SLURM_ARRAY_TASK_ID/$shards" --json -- "$run" \
     >"h5stitch-$SLURM_JOB_ID.json"

@@ -15,4 +15,4 @@
 run=${1:?give the folder of the run}
 
 # With exec, the job's exit code is that of the merge.
-exec h5stitch merge --delete-inputs --json -- "$run" >"h5stitch-$SLURM_JOB_ID.json"
+exec h5stitch merge --finished --delete-inputs --json -- "$run" >"h5stitch-$SLURM_JOB_ID.json"

@@ -9,6 +9,7 @@
 mod backing;
 mod compat;
 mod convert;
+mod dependencies;
 mod driver;
 mod filters;
 mod handle;
@@ -29,6 +30,7 @@ mod walk;
 mod write;
 
 pub use convert::convert;
+pub use dependencies::{Dependency, dependencies};
 pub use filters::{has_filter, only_library_has};
 pub use input::{Input, Signature, signature};
 pub use read::{OpenDataset, OpenFile};

@@ -7,35 +7,34 @@ use std::path::Path;
 
 use itertools::Itertools;
 
+use super::hard_links::HardLinks;
 use super::receipt::Receipt;
-use super::staging;
+use super::{only_copy, staging};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{HashMap, Kind, Part, Stamp};
+use crate::model::{Part, Stamp};
 use crate::plan::Plan;
+use crate::provenance::Provenance;
 use crate::session::Session;
 use crate::verify::Scope;
-use crate::{names, progress, provenance, sys, text};
+use crate::{names, progress, provenance, sys};
 
-/// Refuses, before anything is written, a set whose parts could not be deleted safely.
-pub fn check_allowed(plan: &Plan, proved_complete: bool, output: &Path) -> Result<()> {
-    if !proved_complete {
-        let message = format_args!(
-            "{} cannot be proved complete: its parts state neither a count nor a global size",
-            output.display()
-        );
-        return Err(Error::incomplete(message).hint("--delete-inputs then needs --expect-parts N"));
-    }
-    let links = plan.tree.entries().filter_map(|(path, object)| match &object.kind {
-        Kind::ExternalLink { file, .. } => Some((names::file_name(&text::to_path(file)), path)),
-        _ => None,
-    });
-    let links: HashMap<String, &str> = links.collect();
-    match plan.parts.iter().find_map(|part| Some((part, links.get(&names::file_name(&part.path))?))) {
-        Some((part, path)) => {
-            Err(part.fault(format_args!("{path} is a link into this part, and deleting it would break the link")))
-        }
-        None => Ok(()),
-    }
+/// An output that has been compared with the planned parts.
+#[derive(Clone, Copy)]
+pub struct Verified<'a> {
+    pub output: &'a Path,
+    /// Of the file that was compared.
+    pub stamp: Stamp,
+    pub record: &'a Provenance,
+    pub scope: Scope,
+}
+
+/// The companion file, if it goes with the parts: it must be only a view of them, and not the output.
+pub fn spent_companion<'a>(plan: &'a Plan, output: &Path) -> Option<&'a Part> {
+    plan.parts.get(plan.ranks.len()).filter(|companion| {
+        !plan.companion_has_cells()
+            && !sys::is_same_file(&companion.path, output)
+            && companion.attribute("/", provenance::ATTRIBUTE).is_none()
+    })
 }
 
 /// The output may be from a run that did not sync, and its folders may be new.
@@ -52,14 +51,15 @@ fn make_durable(output: &Path, session: &Session) -> Result<()> {
     above.try_for_each(|above| staging::sync(above, output))
 }
 
-/// Returns how many files it deleted. `verified` is the file that was compared with the parts.
-pub fn delete_parts(plan: &Plan, output: &Path, verified: Stamp, scope: Scope, session: &Session) -> Result<usize> {
+/// Returns how many files it deleted.
+pub fn delete_parts(plan: &Plan, verified: Verified, hard_links: &HardLinks, session: &Session) -> Result<usize> {
+    let Verified { output, stamp, record, scope } = verified;
     make_durable(output, session)?;
     let unchanged = |part: &&Part| match part.path.metadata() {
         // Another job on the same set has got there first.
         Err(cause) if cause.kind() == NotFound => Ok(false),
         Err(cause) => Err(Error::unreadable(&part.path, cause)),
-        Ok(file) => part.check_unchanged((&file).into()).map(|()| true),
+        Ok(file) => part.check_unchanged(hard_links.discount(&part.path, &file, part.stamp)).map(|()| true),
     };
     let delete = |part: &&Part| {
         progress::check(session.progress)?;
@@ -74,19 +74,15 @@ pub fn delete_parts(plan: &Plan, output: &Path, verified: Stamp, scope: Scope, s
     };
     // The last ranks go first: the rows of what an interruption leaves are then still in place, and can be verified.
     let ranked = plan.ranked_parts().iter().rev().collect_vec();
-    let is_input = |part: &&Part| {
-        !plan.companion_has_cells()
-            && !sys::is_same_file(&part.path, output)
-            && part.attribute("/", provenance::ATTRIBUTE).is_none()
-    };
-    let companion = plan.parts[ranked.len()..].iter().filter(is_input).collect_vec();
+    let companion = Vec::from_iter(spent_companion(plan, output));
     session.workers.for_files(&[&ranked[..], &companion].concat(), unchanged)?;
     // Not by its time of change, which naming it has moved.
     let now = Stamp::from(&output.metadata().map_err(|cause| Error::unwritable(output, cause))?);
-    if (Stamp { changed: verified.changed, ..now }) != verified {
+    if (Stamp { changed: stamp.changed, ..now }) != stamp {
         let error = Error::unwritable(output, "another program has changed or replaced it since it was verified");
         return Err(error.hint("no part was deleted; run the command again"));
     }
+    only_copy::remember(record, output)?;
     let receipt = Receipt::of(output, now);
     if scope == Scope::Whole {
         receipt.write(plan.ranked_parts());

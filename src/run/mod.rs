@@ -2,15 +2,26 @@
 
 mod delete;
 mod existing;
+mod folders;
+mod growth;
+mod hard_links;
+mod links;
+mod needs;
+mod only_copy;
 mod receipt;
+mod schedule;
 mod set;
+mod skip;
 mod staging;
+mod verdict;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use folders::NamedFolders;
 use itertools::Itertools;
-use set::SetRun;
+use needs::Needs;
+use set::{SetRun, Surroundings};
 #[cfg(feature = "mpi")]
 pub use staging::remove_owned;
 pub use staging::{Staged, abandon, remove_dead};
@@ -26,11 +37,6 @@ use crate::team::{Phase, Team};
 use crate::verify::Scope;
 use crate::{names, scan};
 
-/// A set below this size is over before several threads could share it well.
-const SMALL_SET: u64 = 64 << 20;
-/// Small sets spend much of their time waiting for their syncs.
-const SETS_SYNCING_AT_ONCE: usize = 8;
-
 pub fn merge(
     inputs: &[PathBuf],
     output: &Path,
@@ -39,71 +45,44 @@ pub fn merge(
     team: Team,
 ) -> Result<Report> {
     let session = team.agree(Phase::Discover, || Session::new(options, progress))?;
-    let set = team.lead(Phase::Discover, || {
+    let (set, needs) = team.lead(Phase::Discover, || {
         if options.output_dir.is_some() || options.shard.is_some() {
             return Err(Error::usage("--output-dir and --shard are for whole runs, and cannot go with one output"));
         }
         let set = discover::one_set(inputs, output, &session)?;
         remove_dead_files(std::slice::from_ref(&set), options);
-        Ok(set)
+        // A folder may hold other files beside the set.
+        let folders = inputs.iter().filter(|input| options.delete_inputs && input.is_dir()).cloned().collect_vec();
+        let files = if folders.is_empty() { Vec::new() } else { discover::find_sets(&folders, &session)?.files };
+        let needs = Needs::find(&files, std::slice::from_ref(&set), &session)?;
+        Ok((set, needs))
     })?;
     if !options.dry_run {
         team.require_shared([set.output.as_path()])?;
     }
-    SetRun { set: &set, session: &session, team }.merge()
+    let surroundings = &Surroundings { needs, folders: NamedFolders::among(inputs, options), is_whole_run: false };
+    SetRun { set: &set, surroundings, session: &session, team }.merge()
 }
 
 pub fn merge_all(inputs: &[PathBuf], options: &Options, progress: &dyn Progress, team: Team) -> Result<Vec<Outcome>> {
     let session = team.agree(Phase::Discover, || Session::new(options, progress))?;
-    let FoundRun { sets, passed_over, .. } = team.lead(Phase::Discover, || {
-        discover::all_sets(inputs, &session).inspect(|run| remove_dead_files(&run.sets, options))
+    let mut files = Vec::new();
+    let (FoundRun { sets, passed_over, .. }, needs) = team.lead(Phase::Discover, || {
+        let mut run = discover::all_sets(inputs, &session)?;
+        remove_dead_files(&run.sets, options);
+        files = std::mem::take(&mut run.files);
+        let needs = Needs::find(&files, &run.sets, &session)?;
+        Ok((run, needs))
     })?;
     progress.passed_over(&passed_over);
     if !options.dry_run {
         team.require_shared(sets.iter().map(|set| set.output.as_path()))?;
     }
     progress.found(sets.len());
-    if team.size() > 1 && sets.iter().filter(|set| !set.parts.is_empty()).count() < 2 * team.size() {
-        return Ok(sets.iter().map(|set| run(set, &session, team)).collect());
-    }
-    let mine =
-        sets.iter().sorted_by_key(|set| set.parts.is_empty()).skip(team.member()).step_by(team.size()).collect_vec();
-    let mut outcomes = team.collect(Phase::Sets, || run_alone(&mine, &session))?;
-    outcomes.sort_by_cached_key(|outcome| names::natural_order(&outcome.output));
+    let surroundings = Surroundings { needs, folders: NamedFolders::among(inputs, options), is_whole_run: true };
+    let outcomes = schedule::merge_sets(&sets, &surroundings, &session, team)?;
+    skip::require_a_match(&outcomes, &files, &session, team)?;
     Ok(outcomes)
-}
-
-/// Runs small sets side by side with a thread each, and then the large ones in turn with all threads.
-fn run_alone(sets: &[&FoundSet], session: &Session) -> Result<Vec<Outcome>> {
-    let workers = &session.workers;
-    let size = |set: &&FoundSet| {
-        Ok(set
-            .parts
-            .first()
-            .and_then(|part| part.metadata().ok())
-            .map_or(0, |file| file.len())
-            .saturating_mul(set.parts.len() as u64))
-    };
-    let (mut small, mut large) = (Vec::new(), Vec::new());
-    for (set, size) in sets.iter().zip(workers.for_files(sets, size)?) {
-        if size < SMALL_SET && sets.len() >= 2 * workers.cores { small.push(*set) } else { large.push(*set) }
-    }
-    let at_once =
-        workers.threads().max(workers.threads_hiding(if session.options.no_sync { 1 } else { SETS_SYNCING_AT_ONCE }));
-    let at_once =
-        at_once.min(workers.descriptors / 16).min((workers.memory / (8 << 20)) as usize).clamp(1, small.len().max(1));
-    let mut narrow = session.clone();
-    narrow.workers = if at_once > 1 { workers.one_of(at_once) } else { workers.clone() };
-    let mut outcomes = workers.map(at_once, &small, |set| Ok(run(set, &narrow, Team::default())))?;
-    outcomes.extend(large.iter().map(|set| run(set, session, Team::default())));
-    Ok(outcomes)
-}
-
-fn run(set: &FoundSet, session: &Session, team: Team) -> Outcome {
-    let outcome =
-        Outcome { output: set.output.clone(), result: team.guarded(|| SetRun { set, session, team }.merge()) };
-    session.progress.finished(&outcome);
-    outcome
 }
 
 fn remove_dead_files(sets: &[FoundSet], options: &Options) {
@@ -131,11 +110,13 @@ pub fn verify(
     options.expect_parts = options.expect_parts.or(whole.map(|record| record.count() as u64));
     let session = team.agree(Phase::Discover, || Session::new(&options, progress))?;
     let set = team.lead(Phase::Discover, || discover::one_set(inputs, merged, &session))?;
-    let name = record.map_or_else(|| names::file_name(merged), |record| record.output);
-    let plan = Arc::new(session.plan(&set.parts, &name, &set.siblings, team)?);
+    let name = record.as_ref().map_or_else(|| names::file_name(merged), |record| record.output.clone());
+    let mut plan = session.plan(&set.parts, &name, &set.siblings, team)?;
+    links::rebase(&mut plan, &record.map(|record| record.rebased_links).unwrap_or_default());
+    let plan = Arc::new(plan);
     plan.refusal(&options).map_or(Ok(()), Err)?;
     progress.planned(plan.bytes() / team.size() as u64);
-    SetRun { set: &set, session: &session, team }.verify(&plan, merged, Scope::Whole)?;
+    SetRun { set: &set, surroundings: &Surroundings::default(), session: &session, team }.verify(&plan, merged, Scope::Whole)?;
     let report = Provenance::new(&plan, merged, &session).report(merged, Status::Verified);
     Ok(Report { verified: true, seconds: started.elapsed().as_secs_f64(), ..report })
 }

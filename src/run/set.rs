@@ -1,29 +1,55 @@
 //! Takes one set from its names to a published file.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::delete;
-use super::existing::{self, Existing, Merged};
+use itertools::Itertools;
 
+use super::delete::{self, Verified};
+use super::existing::{self, Existing, Merged};
+use super::folders::NamedFolders;
+use super::hard_links::HardLinks;
+use super::needs::Needs;
+use super::only_copy::Deletion;
 use super::staging::{self, Staged};
+use super::verdict::{self, Facts, Verdict};
+use super::{growth, links, skip};
 use crate::copy::Copier;
 use crate::discover::FoundSet;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gather::{Gather, Route};
-use crate::model::Stamp;
+use crate::model::{Part, Stamp};
 use crate::options::Size;
 use crate::plan::Plan;
-use crate::provenance::{self, Provenance};
+use crate::provenance::{self, Provenance, RebasedLink};
 use crate::report::{Report, Status};
 use crate::session::Session;
 use crate::team::{Phase, Team};
 use crate::verify::{self, Scope, Verifier};
 use crate::{names, progress, sys, text};
 
+/// What the other inputs of the command mean for a set.
+#[derive(Default)]
+pub struct Surroundings {
+    pub needs: Needs,
+    pub folders: NamedFolders,
+    /// False if the command names one output.
+    pub is_whole_run: bool,
+}
+
+/// A whole set that is ready to be written.
+struct Prepared {
+    plan: Plan,
+    rebased_links: BTreeMap<String, RebasedLink>,
+    /// `None` without `--delete-inputs`.
+    verdict: Option<Verdict>,
+}
+
 pub struct SetRun<'a> {
     pub set: &'a FoundSet,
+    pub surroundings: &'a Surroundings,
     pub session: &'a Session<'a>,
     pub team: Team<'a>,
 }
@@ -31,17 +57,37 @@ pub struct SetRun<'a> {
 impl SetRun<'_> {
     pub fn merge(&self) -> Result<Report> {
         let started = Instant::now();
-        self.set.fault.clone().map_or(Ok(()), Err)?;
+        let is_deleting = self.session.options.delete_inputs;
+        loop {
+            let watched = if is_deleting && self.team.leads() { &self.set.parts[..] } else { &[] };
+            let hard_links = HardLinks::of(watched, &self.session.workers);
+            let result = self.attempt(&hard_links);
+            // A part seems to have changed when another job deletes a hard link to it.
+            let may_have_changed = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Incomplete);
+            if !(is_deleting && may_have_changed && self.team.lead(Phase::Check, || Ok(hard_links.are_fewer()))?) {
+                return result.map(|report| Report { seconds: started.elapsed().as_secs_f64(), ..report });
+            }
+        }
+    }
+
+    fn attempt(&self, hard_links: &HardLinks) -> Result<Report> {
+        if let Some(fault) = &self.set.fault {
+            let may_be_skipped = skip::selects_sets(self) && !self.set.parts.is_empty();
+            let parts = may_be_skipped.then(|| self.scan(&self.set.parts).ok()).flatten();
+            let skipped = parts.map(|parts| skip::check(self, &parts)).transpose()?.flatten();
+            return skipped.ok_or_else(|| fault.clone());
+        }
         let examine = || {
             self.team.lead(Phase::Check, || {
                 progress::check(self.session.progress).and_then(|()| existing::examine(self.set, self.session))
             })
         };
         let (mut result, mut parts_left) = match examine()? {
-            Existing::Merged(merged) => (self.resume(&merged), merged.parts.len()),
+            Existing::Merged(merged) => (self.resume(&merged, hard_links), merged.parts.len()),
             existing => {
                 let mut is_ours = false;
-                (self.write(&existing, &mut is_ours), if is_ours { self.set.parts.len() } else { usize::MAX })
+                let result = self.merge_anew(&existing, hard_links, &mut is_ours);
+                (result, if is_ours { self.set.parts.len() } else { usize::MAX })
             }
         };
         // Another job on the same set may have published it, or deleted parts, under our hands.
@@ -49,72 +95,124 @@ impl SetRun<'_> {
             && let Ok(Existing::Merged(merged)) = examine()
             && merged.parts.len() < parts_left
         {
-            (result, parts_left) = (self.resume(&merged), merged.parts.len());
+            (result, parts_left) = (self.resume(&merged, hard_links), merged.parts.len());
         }
-        result.map(|report| Report { seconds: started.elapsed().as_secs_f64(), ..report })
+        result
     }
 
     fn name(&self) -> String {
         names::file_name(&self.set.output)
     }
 
+    fn scan(&self, parts: &[PathBuf]) -> Result<Vec<Part>> {
+        self.session.scan(parts, &self.name(), self.team)
+    }
+
     /// Finishes with a set whose output exists.
-    fn resume(&self, merged: &Merged) -> Result<Report> {
-        let (mut report, &Merged { ref parts, untouched, scope, .. }) = (merged.report.clone(), merged);
-        let (options, output) = (self.session.options, &self.set.output);
+    fn resume(&self, merged: &Merged, hard_links: &HardLinks) -> Result<Report> {
+        let (mut report, &Merged { ref parts, untouched, scope, deletion, .. }) = (merged.report.clone(), merged);
+        let (session, team, output) = (self.session, self.team, &self.set.output);
+        let options = session.options;
         if parts.is_empty() || untouched && (options.dry_run || !options.verify && !options.delete_inputs) {
             return Ok(report);
         }
-        let plan = Arc::new(self.session.plan(parts, &self.name(), &self.set.siblings, self.team)?);
+        let mut plan = session.plan(parts, &self.name(), &self.set.siblings, team)?;
+        let record = team.agree(Phase::Plan, || {
+            Provenance::read(output)?.ok_or_else(|| existing::refusal(output, ", and has just been replaced", false))
+        })?;
+        links::rebase(&mut plan, &record.rebased_links);
         if scope == Scope::Whole {
-            self.session.require_whole(&plan)?;
+            session.require_whole(&plan)?;
+            report.proved_complete |= plan.proved;
+            report.notes.clone_from(&plan.notes);
+            // A proof by --expect-parts need not be given again, and the warning that it is lacking would be wrong.
+            if plan.proved == report.proved_complete {
+                report.warnings.clone_from(&plan.warnings);
+            }
         }
-        if options.delete_inputs {
-            delete::check_allowed(&plan, report.proved_complete, output)?;
+        let verdict = self.judge_deletion(&plan, scope, report.proved_complete)?;
+        let plan = Arc::new(plan);
+        if !untouched && scope == Scope::Whole && deletion != Deletion::Presumed {
+            let old = team.agree(Phase::Verify, || verify::scan_merged(output, output))?;
+            if record.first_unlike(&plan).is_none() && growth::has_only_gained_records(&plan, &old, session, team)? {
+                let plan = Arc::into_inner(plan).unwrap_or_else(|| unreachable!("the comparison has ended"));
+                let prepared = Prepared { plan, rebased_links: record.rebased_links, verdict };
+                return self.write(prepared, &Existing::Outgrown, hard_links, &mut false);
+            }
         }
-        self.session.progress.planned(plan.bytes() / self.team.size() as u64);
+        if let Some(Verdict::Keep(reason)) = &verdict {
+            report.notes.push(reason.clone());
+            if untouched && !options.verify {
+                return Ok(report);
+            }
+        }
+        session.progress.planned(plan.bytes() / team.size() as u64);
         let explain = |error: Error| match (error.kind(), scope) {
             (ErrorKind::Mismatch, _) if !untouched => {
-                existing::refusal(output, ", and its parts have been rewritten since it was merged")
-                    .hint(error.message())
+                let reason = ", and its parts have been rewritten since it was merged";
+                existing::refusal(output, reason, deletion != Deletion::Never).hint(error.message())
             }
             (ErrorKind::Mismatch, Scope::Remains { was_verified: false }) => error
                 .hint("it has changed, or what is left of the set is too little to place")
                 .hint("no part was deleted"),
             _ => error,
         };
-        let verified = self.verify(&plan, output, scope).map_err(explain)?;
+        let stamp = self.verify(&plan, output, scope).map_err(explain)?;
         report.verified = true;
-        if options.delete_inputs && !options.dry_run {
-            report.deleted = self
-                .team
-                .lead(Phase::Publish, || delete::delete_parts(&plan, output, verified, scope, self.session))?;
+        if verdict == Some(Verdict::Delete) && !options.dry_run {
+            let verified = Verified { output, stamp, record: &record, scope };
+            report.deleted = team.lead(Phase::Publish, || self.delete(&plan, verified, hard_links))?;
         }
         Ok(report)
     }
 
+    /// Merges a set that has no output of its own yet, unless it is to be left alone.
+    fn merge_anew(&self, existing: &Existing, hard_links: &HardLinks, is_published: &mut bool) -> Result<Report> {
+        let (session, team, output) = (self.session, self.team, &self.set.output);
+        let parts = self.scan(&self.set.parts)?;
+        if let Some(skipped) = skip::check(self, &parts)? {
+            return Ok(skipped);
+        }
+        let mut plan = session.plan_scanned(parts, &self.name(), &self.set.siblings, team)?;
+        let rebased_links = team.agree(Phase::Plan, || Ok(links::to_rebase(&plan, output)))?;
+        links::rebase(&mut plan, &rebased_links);
+        let verdict = session.require_whole(&plan).and_then(|()| self.judge_deletion(&plan, Scope::Whole, false));
+        let verdict = verdict.map_err(|error| match existing {
+            Existing::Other { reason, whole_parts: Some(_), .. } => {
+                error.hint(format_args!("{} exists{reason}", output.display()))
+            }
+            _ => error,
+        })?;
+        self.write(Prepared { plan, rebased_links, verdict }, existing, hard_links, is_published)
+    }
+
     /// Sets `is_published` once the output has its name, whatever fails after that.
-    fn write(&self, existing: &Existing, is_published: &mut bool) -> Result<Report> {
+    fn write(
+        &self,
+        Prepared { mut plan, rebased_links, verdict }: Prepared,
+        existing: &Existing,
+        hard_links: &HardLinks,
+        is_published: &mut bool,
+    ) -> Result<Report> {
         let (session, team, output) = (self.session, self.team, &self.set.output);
         let options = session.options;
-        let mut plan = session.plan(&self.set.parts, &self.name(), &self.set.siblings, team)?;
+        let deletes_parts = verdict == Some(Verdict::Delete);
         let record = team.agree(Phase::Plan, || {
-            self.check_complete(&plan).map_err(|error| match existing {
-                Existing::Other { reason, whole_parts: Some(_) } => {
-                    error.hint(format_args!("{} exists{reason}", output.display()))
-                }
-                _ => error,
-            })?;
             plan.choose_storage(options)?;
-            Ok(Provenance::new(&plan, output, session))
+            let record = Provenance::new(&plan, output, session);
+            Ok(Provenance { deletes_parts: Some(deletes_parts), rebased_links, ..record })
         })?;
+        let mut report = record.report(output, Status::Planned);
+        if let Some(Verdict::Keep(reason)) = verdict {
+            report.notes.push(reason);
+        }
         let (mut staged, least_size) = (None, plan.least_size());
         let temporary = team.lead(Phase::Skeleton, || {
             self.check_output(&plan, existing).and_then(|()| self.check_room(least_size))?;
             Ok(if options.dry_run { String::new() } else { text::from_path(&staged.insert(self.stage(&plan)?).path) })
         })?;
         if options.dry_run {
-            return Ok(record.report(output, Status::Planned));
+            return Ok(report);
         }
 
         let (temporary, mut tree, plan) = (text::to_path(&temporary), plan.tree.clone(), Arc::new(plan));
@@ -144,28 +242,62 @@ impl SetRun<'_> {
             session.require_unchanged(&plan.parts)?;
             let replace = options.force || !matches!(existing, Existing::Absent);
             let is_named = staged.map_or(Ok(false), |staged| staged.publish(output, replace))?;
-            if is_named { Ok(()) } else { Err(existing::refusal(output, "")) }
+            if is_named { Ok(()) } else { Err(existing::refusal(output, "", false)) }
         })?;
         *is_published = true;
-        let deleted = team.lead(Phase::Publish, || match verified.filter(|_| options.delete_inputs) {
-            Some(verified) => delete::delete_parts(&plan, output, verified, Scope::Whole, session),
+        let deleted = team.lead(Phase::Publish, || match verified.filter(|_| deletes_parts) {
+            Some(stamp) => {
+                self.delete(&plan, Verified { output, stamp, record: &record, scope: Scope::Whole }, hard_links)
+            }
             None if options.no_sync => Ok(0),
             None => staging::sync(names::folder_of(output), output).map(|()| 0),
         })?;
-        let (warnings, notes) = (plan.warnings.clone(), plan.notes.clone());
-        let report = record.report(output, Status::Merged);
-        Ok(Report { raw_chunks, verified: record.verified, deleted, warnings, notes, ..report })
+        Ok(Report { status: Status::Merged, raw_chunks, verified: record.verified, deleted, ..report })
     }
 
-    fn check_complete(&self, plan: &Plan) -> Result<()> {
-        let options = self.session.options;
-        self.session.require_whole(plan)?;
-        if options.delete_inputs { delete::check_allowed(plan, plan.proved, &self.set.output) } else { Ok(()) }
+    /// Whether the simulation may still add records to these files.
+    pub fn may_grow(&self, files: &[&Part]) -> bool {
+        !self.session.options.finished
+            && !self.set.has_successor
+            && growth::has_room_for_records(files)
+            && !growth::are_at_rest(files, &self.set.output)
+    }
+
+    /// `None` without `--delete-inputs`.
+    fn judge_deletion(&self, plan: &Plan, scope: Scope, is_proved_by_record: bool) -> Result<Option<Verdict>> {
+        let output = &self.set.output;
+        let judge = || {
+            // A merged file in the companion's place is new, but says nothing about the simulation.
+            let companion = plan.parts.get(plan.ranks.len());
+            let companion = companion.filter(|file| file.attribute("/", provenance::ATTRIBUTE).is_none());
+            let written = plan.ranked_parts().iter().chain(companion).collect_vec();
+            let doomed = plan.ranked_parts().iter().chain(delete::spent_companion(plan, output)).collect_vec();
+            verdict::decide(Facts {
+                output,
+                scope,
+                is_proved_by_plan: plan.proved,
+                is_proved_by_record,
+                refusal: plan.deletion_refusal.as_ref(),
+                may_grow: self.may_grow(&written),
+                need: self.surroundings.needs.first_of(&doomed, plan, output).as_deref(),
+            })
+        };
+        self.session.options.delete_inputs.then(|| self.team.lead(Phase::Plan, judge)).transpose()
+    }
+
+    fn delete(&self, plan: &Plan, verified: Verified, hard_links: &HardLinks) -> Result<usize> {
+        let (parts, record) = (plan.ranked_parts(), verified.record);
+        // This is asked first, while the parts can still show their file system.
+        let removes_rank_folders = record.rank_folder_levels() > 0
+            && (self.session.options.finished || growth::are_at_rest(&parts.iter().collect_vec(), verified.output));
+        let deleted = delete::delete_parts(plan, verified, hard_links, self.session)?;
+        self.surroundings.folders.remove_emptied(parts, record, removes_rank_folders);
+        Ok(deleted)
     }
 
     fn check_output(&self, plan: &Plan, existing: &Existing) -> Result<()> {
         let output = &self.set.output;
-        if let Existing::Other { reason, whole_parts } = existing {
+        if let Existing::Other { reason, whole_parts, is_only_copy } = existing {
             let inode = output.metadata().map_or(0, |file| Stamp::from(&file).inode);
             let input =
                 plan.parts.iter().position(|part| part.stamp.inode == inode && sys::is_same_file(&part.path, output));
@@ -181,8 +313,8 @@ impl SetRun<'_> {
                 let error =
                     Error::unwritable(output, "it holds objects that the parts lack, and some would be left out");
                 return Err(error.hint("with --include or --exclude, choose another name with -o"));
-            } else if !self.session.options.force && !is_stand_in {
-                return Err(existing::refusal(output, reason));
+            } else if *is_only_copy || !self.session.options.force && !is_stand_in {
+                return Err(existing::refusal(output, reason, *is_only_copy));
             } else if whole_parts
                 .is_some_and(|count| plan.shortfall.is_some() || !plan.proved && plan.ranks.len() < count)
             {
@@ -196,9 +328,7 @@ impl SetRun<'_> {
 
     fn check_room(&self, needed: u64) -> Result<()> {
         let output = &self.set.output;
-        let free =
-            names::folder_of(output).ancestors().find_map(sys::free_space).or_else(|| sys::free_space(Path::new(".")));
-        match free.filter(|&free| free < needed) {
+        match staging::free_space_for(output).filter(|&free| free < needed) {
             Some(free) => Err(Error::unwritable(
                 output,
                 format_args!("it needs {}, and only {} of space is free", Size(needed), Size(free)),
@@ -216,7 +346,8 @@ impl SetRun<'_> {
         if self.session.options.output_dir.is_some() {
             std::fs::create_dir_all(names::folder_of(output)).map_err(|cause| Error::unwritable(output, cause))?;
         }
-        Staged::as_private_as(output, &plan.parts[0].path)
+        let status = |part: &Part| part.path.metadata().map_err(|cause| Error::unreadable(&part.path, cause));
+        Staged::as_private_as(output, &self.session.workers.for_files(plan.ranked_parts(), status)?)
     }
 
     /// Compares a file, which is or will be the output, with the planned parts. Returns which file that was.

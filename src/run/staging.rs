@@ -1,11 +1,13 @@
 //! The temporary file that becomes the output in one step, or is removed.
 
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Metadata, Permissions};
 use std::io::ErrorKind::AlreadyExists;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+
+use itertools::Itertools;
 
 use crate::error::{Error, Result};
 use crate::names::folder_of;
@@ -38,10 +40,23 @@ impl Staged {
         Self::with_mode(output, 0o666)
     }
 
-    /// Whoever may not read `part` has no access to the file either.
-    pub fn as_private_as(output: &Path, part: &Path) -> Result<Self> {
-        let mode = part.metadata().map_err(|cause| Error::unreadable(part, cause))?.mode();
-        Self::with_mode(output, 0o600 | mode & 0o044 | (mode & 0o044) >> 1)
+    /// Whoever may not read all parts has no access to the file either. It takes their group, or else its own group
+    /// gets no more than everyone does.
+    pub fn as_private_as(output: &Path, parts: &[Metadata]) -> Result<Self> {
+        let readers = parts.iter().fold(0o044, |mode, part| mode & part.mode());
+        let staged = Self::with_mode(output, 0o600 | readers | readers >> 1)?;
+        let unwritable = |cause| Error::unwritable(output, cause);
+        let file = staged.path.metadata().map_err(unwritable)?;
+        let has_their_group = match parts.iter().map(Metadata::gid).all_equal_value() {
+            Ok(group) => group == file.gid() || std::os::unix::fs::chown(&staged.path, None, Some(group)).is_ok(),
+            Err(_) => false,
+        };
+        let mode = file.mode() & 0o777;
+        let narrowed = mode & (0o707 | (mode & 0o007) << 3);
+        if !has_their_group && narrowed != mode {
+            std::fs::set_permissions(&staged.path, Permissions::from_mode(narrowed)).map_err(unwritable)?;
+        }
+        Ok(staged)
     }
 
     fn with_mode(output: &Path, mode: u32) -> Result<Self> {
@@ -112,6 +127,11 @@ fn owner(name: &str) -> Option<(&str, u32)> {
     let (rest, unique) = name.strip_prefix('.')?.strip_suffix(SUFFIX)?.rsplit_once(MARK)?.1.rsplit_once('-')?;
     let (host, process) = rest.rsplit_once('-')?;
     Some((host, process.parse::<i32>().ok().filter(|_| unique.len() == 8)? as u32))
+}
+
+/// The free space where an output will be, even if its folder is still to be created.
+pub fn free_space_for(output: &Path) -> Option<u64> {
+    folder_of(output).ancestors().find_map(sys::free_space).or_else(|| sys::free_space(Path::new(".")))
 }
 
 /// Makes a file's contents, or the names in a folder, durable.
