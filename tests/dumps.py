@@ -9,7 +9,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from support import COMMAND, assert_same, run
+from support import COMMAND, assert_same, run, snapshot
 
 ROWS = 4
 
@@ -70,6 +70,14 @@ def document(*arguments, **options):
 def statuses(*arguments, **options):
     """Runs `merge`, and returns the status of each set by its output's file name."""
     return {Path(one["output"]).name: one["status"] for one in document("merge", *arguments, **options)["sets"]}
+
+
+def unchanged_by(folder, *arguments, code):
+    """Runs a command that must leave every file of a folder as it is, and returns its log."""
+    before = snapshot(folder)
+    message = run(*arguments, code=code).stderr
+    assert snapshot(folder) == before
+    return message
 
 
 def names(folder):

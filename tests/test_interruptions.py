@@ -14,7 +14,7 @@ import pytest
 from dumps import Dump, names, started, statuses, temporary_files, wait_for
 from support import INCOMPLETE, OUTPUT, TESTDATA, run, snapshot
 
-EPILOGUE = ["--delete-inputs", "--threads", 1]
+EPILOGUE = ["--delete-inputs", "--finished", "--threads", 1]
 
 
 @pytest.fixture
@@ -116,13 +116,13 @@ def test_kills_at_seeded_moments_of_a_whole_run(folder):
 def test_an_interrupted_deletion_of_real_parts_is_finished(tmp_path, folder, log, sample, earlier):
     """Sums, shared planes and rows cannot be placed with only the parts that are left."""
     shutil.copytree(TESTDATA / sample, folder)
-    outputs = sorted(statuses(folder, *([] if earlier else ["--dry-run"])))
+    outputs = sorted(statuses(folder, "--finished", *([] if earlier else ["--dry-run"])))
     if earlier == "merged and copied":
         folder = shutil.copytree(folder, tmp_path / "copy")
     command = faults.traced(log, faults.UNLINKS, "signal=KILL:when=4")
     run("merge", folder, *EPILOGUE, command=command, code=-signal.SIGKILL)
     run("merge", folder, *EPILOGUE)
-    assert sorted(path.name for path in snapshot(folder)) == outputs
+    assert sorted(path.name for path in snapshot(folder) if path.suffix != ".deleted") == outputs
 
 
 def test_a_command_that_names_no_remaining_part_keeps_the_receipt(folder, dump, log):
@@ -151,8 +151,10 @@ def test_a_kill_just_after_the_last_part_is_deleted(folder, dump, log):
     run("merge", folder)
     command = faults.traced(log, faults.UNLINKS, "error=EIO:signal=KILL:when=4")
     run("merge", folder, *EPILOGUE, command=command, code=-signal.SIGKILL)
-    assert len(names(folder)) == 2
-    assert_a_rerun_finishes(dump)
+    assert names(folder)[1:] == [dump.output.name, "h5stitch-undo"] and names(folder)[0].endswith(".verified")
+    run("merge", folder, "--delete-inputs")
+    dump.assert_merged()
+    assert names(folder) == [dump.output.name, "h5stitch-undo"]
 
 
 def test_without_an_exclusive_rename_as_on_nfs(folder, dump, log):

@@ -5,7 +5,7 @@ import shutil
 
 import h5py
 import pytest
-from dumps import Dump, document, names, statuses
+from dumps import Dump, document, names, statuses, unchanged_by
 from support import INCOMPLETE, MISMATCH, OUTPUT, TESTDATA, USAGE, run, snapshot, write_parts
 
 NAMINGS = {
@@ -16,13 +16,6 @@ NAMINGS = {
     "u_s{step}/u_s{step}_p{rank}.h5": "u_s{step}.h5",
     "{step}/u.h5.{rank}": "{step}/u.h5",
 }
-
-
-def unchanged_by(folder, *arguments, code):
-    before = snapshot(folder)
-    message = run(*arguments, code=code).stderr
-    assert snapshot(folder) == before
-    return message
 
 
 @pytest.mark.parametrize("name", NAMINGS)
@@ -88,14 +81,13 @@ def test_a_run_that_was_copied_elsewhere_is_known_by_its_contents(tmp_path):
     shutil.rmtree(tmp_path / "scratch")
     for inputs in [tmp_path / "home"], [tmp_path / "home", "--delete-inputs"], [tmp_path / "home/*.h5.*"]:
         assert statuses(*inputs) == {"0.h5": "already_merged"}
-    assert names(tmp_path / "home") == ["0.h5"]
+    assert names(tmp_path / "home") == ["0.h5", "h5stitch-undo"]
 
 
-@pytest.mark.parametrize("first", [[], ["--delete-inputs"]])
 @pytest.mark.parametrize("flags", [[], ["--delete-inputs"], ["--dry-run"]])
-def test_parts_from_a_restart_are_neither_skipped_nor_deleted(tmp_path, first, flags):
+def test_parts_from_a_restart_are_neither_skipped_nor_deleted(tmp_path, flags):
     Dump(tmp_path)
-    run("merge", tmp_path, *first)
+    run("merge", tmp_path)
     again = Dump(tmp_path, seed=1)
     for part in again.parts:
         os.utime(part, (1, 1))
@@ -107,7 +99,9 @@ def test_parts_from_a_restart_are_neither_skipped_nor_deleted(tmp_path, first, f
 @pytest.mark.parametrize("ranks", [2, 6])
 def test_a_restart_on_another_number_of_ranks(tmp_path, ranks):
     Dump(tmp_path)
-    run("merge", tmp_path, "--delete-inputs")
+    run("merge", tmp_path)
+    for part in tmp_path.glob("0.h5.*"):
+        part.unlink()
     again = Dump(tmp_path, ranks=ranks)
     unchanged_by(tmp_path, "merge", tmp_path, "--delete-inputs", code=OUTPUT)
     run("merge", tmp_path, "--force", "--delete-inputs")
@@ -139,14 +133,12 @@ def test_force_never_replaces_a_whole_output_with_remains(tmp_path, states_size,
     unchanged_by(tmp_path, "merge", tmp_path, "--force", *flags, code=INCOMPLETE)
 
 
-def test_force_spares_an_output_of_a_later_format_unless_the_set_is_proved_whole(tmp_path):
-    dump = Dump(tmp_path, states_size=False)
+def test_force_spares_an_output_of_a_later_format(tmp_path):
+    dump = Dump(tmp_path)
     with h5py.File(dump.output, "w") as output:
         output.attrs["h5stitch"] = '{"format": 2}'
     assert "later h5stitch" in unchanged_by(tmp_path, "merge", tmp_path, code=OUTPUT)
-    unchanged_by(tmp_path, "merge", tmp_path, "--force", code=INCOMPLETE)
-    run("merge", tmp_path, "--force", "--expect-parts", 4)
-    dump.assert_merged()
+    assert "only copy" in unchanged_by(tmp_path, "merge", tmp_path, "--force", code=OUTPUT)
 
 
 @pytest.mark.parametrize("left", [4, 2])
@@ -218,7 +210,9 @@ def test_a_part_is_never_the_output(tmp_path, link):
 
 def test_a_virtual_file_is_not_replaced_by_less_than_it_holds(tmp_path):
     folder = shutil.copytree(TESTDATA / "dedalus3", tmp_path / "run")
-    assert "-o" in unchanged_by(folder, "merge", folder, "--exclude", "/scales/sim_time", "--force", code=OUTPUT)
+    assert "-o" in unchanged_by(
+        folder, "merge", folder, "--exclude", "/scales/sim_time", "--force", "--finished", code=OUTPUT
+    )
 
 
 def test_a_virtual_file_among_the_inputs_does_not_pass_for_a_deleted_part(tmp_path):
@@ -226,7 +220,7 @@ def test_a_virtual_file_among_the_inputs_does_not_pass_for_a_deleted_part(tmp_pa
     inputs, output = sorted(folder.rglob("*.h5")), tmp_path / "merged.h5"
     run("merge", *inputs, "-o", output, "--verify")
     max(folder.glob("*/*.h5")).unlink()
-    run("merge", *inputs, "-o", output, "--delete-inputs")
+    run("merge", *inputs, "-o", output, "--delete-inputs", "--finished")
     assert not snapshot(folder)
 
 
