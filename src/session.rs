@@ -65,7 +65,13 @@ impl<'a> Session<'a> {
     }
 
     /// As [`Self::plan`], for parts that [`Self::scan`] has returned.
-    pub fn plan_scanned(&self, mut parts: Vec<Part>, output_name: &str, siblings: &Siblings, team: Team) -> Result<Plan> {
+    pub fn plan_scanned(
+        &self,
+        mut parts: Vec<Part>,
+        output_name: &str,
+        siblings: &Siblings,
+        team: Team,
+    ) -> Result<Plan> {
         let budgets = team.collect(Phase::Scan, || Ok(vec![self.workers.budget()]))?;
         let budget = budgets.into_iter().reduce(Budget::shared_with).unwrap_or_else(|| self.workers.budget());
         team.agree(Phase::Plan, || {

@@ -129,6 +129,15 @@ def test_parts_that_another_set_reads_are_kept(tmp_path, kind, shards):
         needed.assert_untouched()
 
 
+def test_a_part_that_changes_before_its_set_s_turn_is_scanned_again(tmp_path):
+    folder = tmp_path / "run"
+    Dump(folder, 0), Dump(folder, 1)
+    with faults.paused(tmp_path / "log", "fsync", "merge", folder, DELETE) as (_, done):
+        again = Dump(folder, 1, seed=1)
+    assert done.returncode == 0, done.stderr
+    again.assert_replaced_by_output()
+
+
 def test_no_symbolic_link_is_left_dangling(tmp_path):
     dump = Dump(tmp_path / "out")
     (tmp_path / "restart").mkdir()

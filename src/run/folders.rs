@@ -15,7 +15,13 @@ pub struct NamedFolders(HashSet<PathBuf>);
 
 impl NamedFolders {
     pub fn among(inputs: &[PathBuf], options: &Options) -> Self {
-        Self(inputs.iter().filter(|input| options.delete_inputs && input.is_dir()).map(|folder| names::real(folder)).collect())
+        Self(
+            inputs
+                .iter()
+                .filter(|input| options.delete_inputs && input.is_dir())
+                .map(|folder| names::real(folder))
+                .collect(),
+        )
     }
 
     /// Removes the set's own folders if they are empty. A simulation writes each dump into the same rank folders, so
@@ -33,7 +39,8 @@ impl NamedFolders {
             for own in folder.ancestors().take(levels.max(is_named_after_set.into())) {
                 let is_inside_run = own.ancestors().skip(1).any(|above| self.0.contains(above));
                 // A folder that still holds anything cannot be removed.
-                if !is_inside_run || self.0.contains(own) || own == working_folder || std::fs::remove_dir(own).is_err() {
+                if !is_inside_run || self.0.contains(own) || own == working_folder || std::fs::remove_dir(own).is_err()
+                {
                     break;
                 }
             }

@@ -5,6 +5,7 @@ mod existing;
 mod folders;
 mod growth;
 mod hard_links;
+mod kept_scans;
 mod links;
 mod needs;
 mod only_copy;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 use folders::NamedFolders;
 use itertools::Itertools;
+use kept_scans::KeptScans;
 use needs::Needs;
 use set::{SetRun, Surroundings};
 #[cfg(feature = "mpi")]
@@ -45,6 +47,7 @@ pub fn merge(
     team: Team,
 ) -> Result<Report> {
     let session = team.agree(Phase::Discover, || Session::new(options, progress))?;
+    let mut scans = KeptScans::default();
     let (set, needs) = team.lead(Phase::Discover, || {
         if options.output_dir.is_some() || options.shard.is_some() {
             return Err(Error::usage("--output-dir and --shard are for whole runs, and cannot go with one output"));
@@ -54,24 +57,25 @@ pub fn merge(
         // A folder may hold other files beside the set.
         let folders = inputs.iter().filter(|input| options.delete_inputs && input.is_dir()).cloned().collect_vec();
         let files = if folders.is_empty() { Vec::new() } else { discover::find_sets(&folders, &session)?.files };
-        let needs = Needs::find(&files, std::slice::from_ref(&set), &session)?;
+        let needs = Needs::find(&files, std::slice::from_ref(&set), &mut scans, &session)?;
         Ok((set, needs))
     })?;
     if !options.dry_run {
         team.require_shared([set.output.as_path()])?;
     }
-    let surroundings = &Surroundings { needs, folders: NamedFolders::among(inputs, options), is_whole_run: false };
+    let surroundings =
+        &Surroundings { needs, scans, folders: NamedFolders::among(inputs, options), is_whole_run: false };
     SetRun { set: &set, surroundings, session: &session, team }.merge()
 }
 
 pub fn merge_all(inputs: &[PathBuf], options: &Options, progress: &dyn Progress, team: Team) -> Result<Vec<Outcome>> {
     let session = team.agree(Phase::Discover, || Session::new(options, progress))?;
-    let mut files = Vec::new();
+    let (mut files, mut scans) = (Vec::new(), KeptScans::default());
     let (FoundRun { sets, passed_over, .. }, needs) = team.lead(Phase::Discover, || {
         let mut run = discover::all_sets(inputs, &session)?;
         remove_dead_files(&run.sets, options);
         files = std::mem::take(&mut run.files);
-        let needs = Needs::find(&files, &run.sets, &session)?;
+        let needs = Needs::find(&files, &run.sets, &mut scans, &session)?;
         Ok((run, needs))
     })?;
     progress.passed_over(&passed_over);
@@ -79,7 +83,7 @@ pub fn merge_all(inputs: &[PathBuf], options: &Options, progress: &dyn Progress,
         team.require_shared(sets.iter().map(|set| set.output.as_path()))?;
     }
     progress.found(sets.len());
-    let surroundings = Surroundings { needs, folders: NamedFolders::among(inputs, options), is_whole_run: true };
+    let surroundings = Surroundings { needs, scans, folders: NamedFolders::among(inputs, options), is_whole_run: true };
     let outcomes = schedule::merge_sets(&sets, &surroundings, &session, team)?;
     skip::require_a_match(&outcomes, &files, &session, team)?;
     Ok(outcomes)
@@ -116,7 +120,11 @@ pub fn verify(
     let plan = Arc::new(plan);
     plan.refusal(&options).map_or(Ok(()), Err)?;
     progress.planned(plan.bytes() / team.size() as u64);
-    SetRun { set: &set, surroundings: &Surroundings::default(), session: &session, team }.verify(&plan, merged, Scope::Whole)?;
+    SetRun { set: &set, surroundings: &Surroundings::default(), session: &session, team }.verify(
+        &plan,
+        merged,
+        Scope::Whole,
+    )?;
     let report = Provenance::new(&plan, merged, &session).report(merged, Status::Verified);
     Ok(Report { verified: true, seconds: started.elapsed().as_secs_f64(), ..report })
 }

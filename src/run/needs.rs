@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::kept_scans::KeptScans;
 use super::links;
 use crate::discover::FoundSet;
 use crate::error::Result;
@@ -25,8 +26,9 @@ pub struct Needs(HashMap<String, Vec<String>>);
 
 impl Needs {
     /// Looks into the inputs for virtual datasets, external links, external storage and symbolic links. `sets` are
-    /// those that this command will merge, and `files` are all inputs, in those sets or not.
-    pub fn find(files: &[PathBuf], sets: &[FoundSet], session: &Session) -> Result<Self> {
+    /// those that this command will merge, and `files` are all inputs, in those sets or not. Parts that had to be
+    /// scanned are offered to `scans`.
+    pub fn find(files: &[PathBuf], sets: &[FoundSet], scans: &mut KeptScans, session: &Session) -> Result<Self> {
         let deletable = sets.iter().filter(|set| !set.parts.is_empty()).collect_vec();
         if !session.options.delete_inputs || deletable.is_empty() {
             return Ok(Self::default());
@@ -34,7 +36,8 @@ impl Needs {
         let parts: HashSet<&PathBuf> = deletable.iter().flat_map(|set| &set.parts).collect();
         let outputs = sets.iter().map(|set| &set.output);
         let mut holders = files.iter().chain(outputs).filter(|file| !parts.contains(file)).unique().collect_vec();
-        let mut links_only = Vec::new();
+        // These name no other file, but may be symbolic links.
+        let mut self_contained = Vec::new();
         // What the parts of a set need matters only to other sets.
         if deletable.len() > 1 {
             // The scan shares its work with helper processes, and shows that most parts name no other file.
@@ -42,14 +45,21 @@ impl Needs {
             for batch in paths.chunks(BATCH) {
                 let owned = batch.iter().map(|&path| path.clone()).collect_vec();
                 match session.scan(&owned, "", Team::default()) {
-                    Ok(scanned) => batch.iter().zip(&scanned).for_each(|(&path, part)| {
-                        if may_need_files(part) { holders.push(path) } else { links_only.push(path) }
-                    }),
+                    Ok(scanned) => {
+                        for (&path, part) in batch.iter().zip(scanned) {
+                            if may_need_files(&part) {
+                                holders.push(path);
+                            } else {
+                                self_contained.push(path);
+                                scans.offer(part, &session.workers);
+                            }
+                        }
+                    }
                     Err(_) => holders.extend(batch),
                 }
             }
         }
-        let inputs = holders.iter().map(|&file| (file, true)).chain(links_only.iter().map(|&file| (file, false)));
+        let inputs = holders.iter().map(|&file| (file, true)).chain(self_contained.iter().map(|&file| (file, false)));
         let inputs = inputs.collect_vec();
         let needed = session.workers.for_files(&inputs, |&(file, is_opened)| {
             progress::check(session.progress)?;
@@ -82,7 +92,8 @@ impl Needs {
                 Kind::ExternalLink { file, .. } => Some(links::locate(file, &part.path)),
                 _ => None,
             });
-            let targets = original.flatten().into_iter().chain(links::locate(name, output)).flat_map(links::symbolic_chain);
+            let targets =
+                original.flatten().into_iter().chain(links::locate(name, output)).flat_map(links::symbolic_chain);
             linked.extend(targets.map(|target| (real.path(&target), path)));
         }
         files.iter().find_map(|part| {
@@ -98,7 +109,8 @@ impl Needs {
 }
 
 fn may_need_files(part: &Part) -> bool {
-    let may_be_elsewhere = |storage| matches!(storage, &Storage::Indirect | &Storage::External { .. } | &Storage::Broken(_));
+    let may_be_elsewhere =
+        |storage| matches!(storage, &Storage::Indirect | &Storage::External { .. } | &Storage::Broken(_));
     links::external(part).next().is_some() || part.datasets().any(|(_, dataset)| may_be_elsewhere(&dataset.storage))
 }
 
@@ -109,7 +121,8 @@ fn named_files(holder: &Path) -> Vec<PathBuf> {
         match dependency {
             Dependency::Name(name) => files.extend(links::locate(&name, holder)),
             Dependency::VirtualSource(pattern) => {
-                let name = |block: u64| pattern.split("%%").map(|text| text.replace("%b", &block.to_string())).join("%");
+                let name =
+                    |block: u64| pattern.split("%%").map(|text| text.replace("%b", &block.to_string())).join("%");
                 let blocks = if name(0) == name(1) { 0..1 } else { 0..u64::MAX };
                 files.extend(blocks.map_while(|block| links::locate(&name(block), holder)));
             }

@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 
-use super::{hard_links, staging};
 use super::set::{SetRun, Surroundings};
+use super::{hard_links, staging};
 use crate::discover::FoundSet;
 use crate::error::{ErrorKind, Result};
 use crate::report::Outcome;
@@ -16,7 +16,12 @@ const SMALL_SET: u64 = 64 << 20;
 const SETS_SYNCING_AT_ONCE: usize = 8;
 
 /// The outcomes of all sets, in the order of their names.
-pub fn merge_sets(sets: &[FoundSet], surroundings: &Surroundings, session: &Session, team: Team) -> Result<Vec<Outcome>> {
+pub fn merge_sets(
+    sets: &[FoundSet],
+    surroundings: &Surroundings,
+    session: &Session,
+    team: Team,
+) -> Result<Vec<Outcome>> {
     let run = Run { sets, surroundings };
     let mut outcomes = vec![None; sets.len()];
     if team.size() == 1 || sets.iter().filter(|set| !set.parts.is_empty()).count() >= 2 * team.size() {

@@ -11,6 +11,7 @@ use super::delete::{self, Verified};
 use super::existing::{self, Existing, Merged};
 use super::folders::NamedFolders;
 use super::hard_links::HardLinks;
+use super::kept_scans::KeptScans;
 use super::needs::Needs;
 use super::only_copy::Deletion;
 use super::staging::{self, Staged};
@@ -34,6 +35,8 @@ use crate::{names, progress, sys, text};
 #[derive(Default)]
 pub struct Surroundings {
     pub needs: Needs,
+    /// Only the leader of a team has any.
+    pub scans: KeptScans,
     pub folders: NamedFolders,
     /// False if the command names one output.
     pub is_whole_run: bool,
@@ -105,7 +108,8 @@ impl SetRun<'_> {
     }
 
     fn scan(&self, parts: &[PathBuf]) -> Result<Vec<Part>> {
-        self.session.scan(parts, &self.name(), self.team)
+        let kept = (self.team.size() == 1).then(|| self.surroundings.scans.take(parts, &self.session.workers));
+        kept.flatten().map_or_else(|| self.session.scan(parts, &self.name(), self.team), Ok)
     }
 
     /// Finishes with a set whose output exists.
@@ -116,7 +120,7 @@ impl SetRun<'_> {
         if parts.is_empty() || untouched && (options.dry_run || !options.verify && !options.delete_inputs) {
             return Ok(report);
         }
-        let mut plan = session.plan(parts, &self.name(), &self.set.siblings, team)?;
+        let mut plan = session.plan_scanned(self.scan(parts)?, &self.name(), &self.set.siblings, team)?;
         let record = team.agree(Phase::Plan, || {
             Provenance::read(output)?.ok_or_else(|| existing::refusal(output, ", and has just been replaced", false))
         })?;
