@@ -47,6 +47,9 @@ pub struct Provenance {
     /// Whether the command that wrote the file was going to delete the parts. Not every record says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deletes_parts: Option<bool>,
+    /// The inode of the folder that the file was written in, which shows whether it has since left that folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) output_folder_inode: Option<u64>,
     /// The objects that a layout's rule left out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dropped: Vec<String>,
@@ -138,6 +141,7 @@ impl Provenance {
             proved_complete: plan.proved,
             verified: options.verify || options.delete_inputs,
             deletes_parts: Some(false),
+            output_folder_inode: None,
             dropped: plan.dropped.clone(),
             warnings: plan.warnings.clone(),
             notes: plan.notes.clone(),

@@ -4,9 +4,10 @@ import json
 import os
 import shlex
 
+import numpy as np
 import pytest
 from dumps import Dump
-from support import COMMAND, INCOMPLETE, ROOT, run
+from support import COMMAND, INCOMPLETE, ROOT, run, write_blocks
 
 RUN = "my run"
 
@@ -41,6 +42,14 @@ def test_an_epilogue_after_a_job_that_died_in_its_last_dump(tmp_path, submit, sc
     last.restore()
     assert submit(script, "2") == ["already_merged", "merged"]
     last.assert_replaced_by_output()
+
+
+@pytest.mark.parametrize("script", ["slurm-epilogue.sh", "pbs-epilogue.sh", "slurm-array.sh"])
+def test_the_last_set_of_an_ended_run_is_deleted_although_it_has_room_for_records(tmp_path, submit, script):
+    write_blocks(tmp_path / RUN, {"u": np.ones((4, 3))}, (2,), maxshape=(2, None))
+    for task in range(4):
+        submit(script, str(task), SLURM_ARRAY_TASK_ID=str(task))
+    assert os.listdir(tmp_path / RUN) == ["dump.h5"]
 
 
 def test_a_job_array(tmp_path, submit):

@@ -56,18 +56,23 @@ def test_parts_are_kept_while_they_may_grow(tmp_path, limit, hours, flags, is_ke
     assert np.array_equal(read(tmp_path / "h.h5", "u"), RECORDS[:2])
 
 
+def test_only_the_newest_set_of_a_series_may_grow(tmp_path):
+    older, newer = (write_records(tmp_path, RECORDS[:2], name=f"h{step}.h5") for step in (9, 10))
+    age(older, 1)
+    run("merge", tmp_path, DELETE)
+    assert [part.exists() for part in older + newer] == [False, False, True, True]
+
+
 def test_age_is_unknown_where_the_file_system_cannot_be_asked(tmp_path):
     """The clock is read from a new file, which a read-only file system refuses."""
     (folder := tmp_path / "run").mkdir()
     parts = write_records(folder, RECORDS[:2])
     age(parts, 100)
-    run("merge", folder)
-    log = tmp_path / "log"
-    run("merge", folder, DELETE, "--dry-run", "--verify", "--force", command=faults.traced(log, "openat"))
+    log, arguments = tmp_path / "log", ["merge", folder, DELETE, "--dry-run", "--threads", 1]
+    assert not document(*arguments, command=faults.traced(log, "openat"))["sets"][0]["notes"]
     probe = next(call for call in faults.calls(log) if ".clock." in call.text)
-    command = faults.traced(log, "openat", f"error=EROFS:when={probe.number}..{probe.number + 2}")
-    (report,) = document("merge", folder, DELETE, "--dry-run", "--verify", "--force", command=command)["sets"]
-    assert any("--finished" in note for note in report["notes"])
+    command = faults.traced(log, "openat", f"error=EROFS:when={probe.number}+")
+    assert "--finished" in document(*arguments, command=command)["sets"][0]["notes"][0]
 
 
 @pytest.mark.parametrize("limit", [None, 5])

@@ -5,7 +5,6 @@ import os
 import random
 import shutil
 import signal
-import time
 from contextlib import ExitStack
 
 import faults
@@ -90,24 +89,21 @@ def test_a_kill_at_each_change(folder, dump, log):
         assert_a_rerun_finishes(dump)
 
 
-def test_kills_at_seeded_moments_of_a_whole_run(folder):
-    """Each run takes up what the last one left, and is killed once so many more files are gone or have come."""
+def test_kills_at_seeded_moments_of_a_whole_run(folder, log):
+    """Each run takes up what the last one left, and is killed when any of its threads makes a call chosen at random."""
     chance = random.Random(5)
     dumps = [Dump(folder, step, name="u_{rank}_{step}.h5", output="u_{step}.h5") for step in range(10)]
     kills = 0
     while True:
-        pattern, wanted = chance.choice([".*", "u*", "u*"]), chance.randrange(1, 5)
-        before = set(folder.glob(pattern))
-        with started("merge", folder, "--delete-inputs") as process:
-            while process.poll() is None and len(before ^ set(folder.glob(pattern))) < wanted:
-                time.sleep(0.001)
-            time.sleep(chance.random() / 300)
+        calls, when = chance.choice([faults.WRITES, faults.SYNCS, faults.UNLINKS]), chance.randrange(1, 5) + kills // 4
+        command = faults.traced(log, calls, f"signal=KILL:when={when}")
+        code = run("merge", folder, "--delete-inputs", command=command, code=None).returncode
         for dump in dumps:
             dump.assert_nothing_lost()
-        if process.returncode != -signal.SIGKILL:
+        if code != -signal.SIGKILL:
             break
         kills += 1
-    assert kills and process.returncode == 0
+    assert kills and code == 0
     assert names(folder) == sorted(dump.output.name for dump in dumps)
 
 

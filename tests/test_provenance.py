@@ -51,6 +51,17 @@ def test_parts_in_several_folders_keep_their_paths(tmp_path):
     )
 
 
+def test_warnings_and_dropped_objects_are_recorded_and_reported_again(tmp_path):
+    dump = Dump(tmp_path / "run", states_size=False)
+    (layout := tmp_path / "drop.toml").write_text('version = 1\n[[datasets]]\nmatch = "/energy"\nplacement = "drop"')
+    flags = [tmp_path / "run", "--layout", layout]
+    commands = [["merge", *flags, "--dry-run"], ["merge", *flags], ["merge", *flags], ["verify", dump.output, *dump.parts]]
+    reports = [document(*command)["sets"][0] for command in commands]
+    record = provenance(dump.output)
+    assert record["dropped"] == ["/energy"] and record["warnings"] and record["notes"]
+    assert [(one["warnings"], one["notes"]) for one in reports] == [(record["warnings"], record["notes"])] * 4
+
+
 def with_record(folder, record):
     output = shutil.copy(FORMAT_1, folder / "dump.h5")
     with h5py.File(output, "a") as file:

@@ -38,12 +38,19 @@ def test_an_only_copy_is_never_replaced(tmp_path, how, ranks):
         forget_deletion(first.output)
     else:
         run("merge", folder, DELETE)
-    moved = shutil.copytree(folder, tmp_path / "moved")
-    shutil.rmtree(folder)
+    moved = folder.rename(tmp_path / "moved")
     Dump(moved, ranks=ranks, seed=1)
     for flags in [], ["--force"], ["--force", DELETE], ["--force", "--compress", "none"]:
         message = unchanged_by(moved, "merge", moved, *flags, code=OUTPUT)
         assert "only copy" in message and "--force" not in message
+
+
+def test_an_only_copy_that_was_moved_by_itself_is_never_replaced(tmp_path):
+    first, second = Dump(tmp_path / "first"), Dump(tmp_path / "second", seed=1)
+    run("merge", tmp_path / "first")
+    run("merge", tmp_path / "first", DELETE)
+    first.output.rename(second.output)
+    assert "only copy" in unchanged_by(tmp_path, "merge", tmp_path / "second", "--force", code=OUTPUT)
 
 
 def test_force_replaces_an_output_of_unknown_history_while_its_parts_are_intact(tmp_path):
@@ -54,11 +61,11 @@ def test_force_replaces_an_output_of_unknown_history_while_its_parts_are_intact(
 
 
 def test_force_replaces_an_output_whose_parts_the_user_removed(tmp_path):
-    dump = Dump(tmp_path)
+    dump = Dump(tmp_path / "run")
     run("merge", tmp_path, "--verify")
     for part in dump.parts:
         part.unlink()
-    again = Dump(tmp_path, seed=1)
+    again = Dump((tmp_path / "run").rename(tmp_path / "moved"), seed=1)
     run("merge", tmp_path, "--force")
     again.assert_merged()
 
@@ -143,10 +150,18 @@ def test_no_symbolic_link_is_left_dangling(tmp_path):
     (tmp_path / "restart").mkdir()
     for part in dump.parts:
         (tmp_path / "restart" / part.name).symlink_to(f"../out/{part.name}")
-    (tmp_path / "latest").symlink_to("restart/0.h5.2")
-    assert "latest" in run("merge", tmp_path, DELETE).stderr
+    assert "restart/0.h5.0 needs" in run("merge", tmp_path, DELETE).stderr
     dump.assert_untouched()
-    assert (tmp_path / "latest").exists()
+    assert names(tmp_path / "restart") == ["0.h5"]
+
+
+def test_a_link_to_a_symbolic_link_keeps_its_target(tmp_path):
+    dump = Dump(tmp_path / "run/out")
+    (tmp_path / "elsewhere").symlink_to(dump.parts[2])
+    with h5py.File(tmp_path / "run/view.h5", "w") as view:
+        view["u"] = h5py.ExternalLink("../elsewhere", "/density")
+    assert "view.h5 needs" in run("merge", tmp_path / "run", DELETE).stderr
+    dump.assert_untouched()
 
 
 def test_parts_that_the_output_links_to_are_kept(tmp_path):
@@ -239,6 +254,18 @@ def test_a_folder_that_was_named_or_holds_anything_stays(tmp_path):
     (tmp_path / "id1/log").touch()
     run("merge", tmp_path, tmp_path / "id0", DELETE, "--finished")
     assert names(tmp_path) == ["id0", "id1", "u0.h5"]
+
+
+def test_rows_that_state_no_rank_are_deleted_only_on_the_user_s_word(tmp_path):
+    for rank in range(3):
+        with h5py.File(tmp_path / f"p.h5.{rank}", "w") as part:
+            part.attrs.update(nranks=3, step=1)
+            part.create_dataset("x", data=[rank, rank]).attrs["concat_axis"] = 0
+    for _ in "new", "resumed":
+        assert "--pattern" in unchanged_by(tmp_path, "merge", tmp_path, DELETE, code=None)
+        run("merge", tmp_path)
+    run("merge", tmp_path, DELETE, "--expect-parts", 3)
+    assert not list(tmp_path.glob("p.h5.*"))
 
 
 def test_include_skips_the_sets_in_which_it_matches_nothing(tmp_path):

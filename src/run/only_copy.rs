@@ -6,6 +6,7 @@
 
 use std::fs::File;
 use std::io::ErrorKind::{AlreadyExists, NotADirectory, NotFound};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -21,9 +22,9 @@ const MARKER_FOLDER: &str = "h5stitch-undo";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Deletion {
     Never,
-    /// The record does not say. The command that wrote it did not delete, but a later one may have.
+    /// Nothing says. The command that wrote it did not delete, but a later one may have.
     Unknown,
-    /// It has, or was about to, or nothing shows that it was not.
+    /// It has, or the command that wrote the record may have been about to.
     Presumed,
 }
 
@@ -39,7 +40,9 @@ impl Deletion {
             _ if is_partial => Self::Never,
             _ if is_marked => Self::Presumed,
             Some(true) => Self::Presumed,
-            Some(false) => Self::Never,
+            Some(false) if record.output_folder_inode == folder_inode(output) => Self::Never,
+            // The output may have left its marker behind in another folder.
+            Some(false) => Self::Unknown,
             // Every merge that deletes also verifies.
             None if record.verified => Self::Presumed,
             None => Self::Unknown,
@@ -51,9 +54,18 @@ impl Deletion {
 fn marker(record: &Provenance, output: &Path) -> PathBuf {
     let parts: String = record.parts.iter().map(|part| part.fingerprint.as_str()).collect();
     let name = format!("{:016x}.deleted", xxhash_rust::xxh3::xxh3_64(parts.as_bytes()));
-    // The output may be named through a symbolic link.
+    real_folder(output).join(MARKER_FOLDER).join(name)
+}
+
+/// It stays the same when the folder is renamed or moved within its file system.
+pub fn folder_inode(output: &Path) -> Option<u64> {
+    real_folder(output).metadata().ok().map(|folder| folder.ino())
+}
+
+/// The output may be named through a symbolic link.
+fn real_folder(output: &Path) -> PathBuf {
     let file = if output.is_symlink() { output.canonicalize().ok() } else { None };
-    names::folder_of(file.as_deref().unwrap_or(output)).join(MARKER_FOLDER).join(name)
+    names::folder_of(file.as_deref().unwrap_or(output)).to_owned()
 }
 
 /// Makes sure, before the first part is deleted, that later commands will know.

@@ -13,7 +13,7 @@ use super::folders::NamedFolders;
 use super::hard_links::HardLinks;
 use super::kept_scans::KeptScans;
 use super::needs::Needs;
-use super::only_copy::Deletion;
+use super::only_copy::{self, Deletion};
 use super::staging::{self, Staged};
 use super::verdict::{self, Facts, Verdict};
 use super::{growth, links, skip};
@@ -201,7 +201,7 @@ impl SetRun<'_> {
         let (session, team, output) = (self.session, self.team, &self.set.output);
         let options = session.options;
         let deletes_parts = verdict == Some(Verdict::Delete);
-        let record = team.agree(Phase::Plan, || {
+        let mut record = team.agree(Phase::Plan, || {
             plan.choose_storage(options)?;
             let record = Provenance::new(&plan, output, session);
             Ok(Provenance { deletes_parts: Some(deletes_parts), rebased_links, ..record })
@@ -219,6 +219,7 @@ impl SetRun<'_> {
             return Ok(report);
         }
 
+        record.output_folder_inode = only_copy::folder_inode(&text::to_path(&temporary));
         let (temporary, mut tree, plan) = (text::to_path(&temporary), plan.tree.clone(), Arc::new(plan));
         tree.objects[0].attributes = tree.objects[0].attributes.iter().cloned().chain([record.attribute()]).collect();
         session.progress.planned((record.bytes / team.size() as u64).saturating_mul(1 + u64::from(record.verified)));
