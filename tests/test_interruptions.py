@@ -215,8 +215,11 @@ def test_a_second_job_overtakes_the_first(folder, dump, log, call, when, flags):
 def test_small_sets_are_merged_side_by_side(folder, log):
     for step in range(6):
         Dump(folder, step, 2)
-    run("merge", folder, "--threads", 3, command=faults.traced(log, "fsync", "delay_enter=200ms"))
-    assert len({call.thread for call in faults.calls(log)}) == 3
+    # No sync ever returns, so each thread that begins one has a set of its own.
+    with started("merge", folder, "--threads", 3, command=faults.traced(log, "fsync", "delay_enter=1000s")):
+        wait_for(lambda: log.exists() and len({call.thread for call in faults.calls(log)}) == 3)
+        assert len(temporary_files(folder)) == 3
+        os.kill(faults.calls(log)[0].thread, signal.SIGKILL)
 
 
 def test_jobs_race_over_a_run(folder):

@@ -55,7 +55,12 @@ def test_warnings_and_dropped_objects_are_recorded_and_reported_again(tmp_path):
     dump = Dump(tmp_path / "run", states_size=False)
     (layout := tmp_path / "drop.toml").write_text('version = 1\n[[datasets]]\nmatch = "/energy"\nplacement = "drop"')
     flags = [tmp_path / "run", "--layout", layout]
-    commands = [["merge", *flags, "--dry-run"], ["merge", *flags], ["merge", *flags], ["verify", dump.output, *dump.parts]]
+    commands = [
+        ["merge", *flags, "--dry-run"],
+        ["merge", *flags],
+        ["merge", *flags],
+        ["verify", dump.output, *dump.parts],
+    ]
     reports = [document(*command)["sets"][0] for command in commands]
     record = provenance(dump.output)
     assert record["dropped"] == ["/energy"] and record["warnings"] and record["notes"]

@@ -262,7 +262,7 @@ def test_rows_that_state_no_rank_are_deleted_only_on_the_user_s_word(tmp_path):
             part.attrs.update(nranks=3, step=1)
             part.create_dataset("x", data=[rank, rank]).attrs["concat_axis"] = 0
     for _ in "new", "resumed":
-        assert "--pattern" in unchanged_by(tmp_path, "merge", tmp_path, DELETE, code=None)
+        assert "state no rank" in unchanged_by(tmp_path, "merge", tmp_path, DELETE, code=INCOMPLETE)
         run("merge", tmp_path)
     run("merge", tmp_path, DELETE, "--expect-parts", 3)
     assert not list(tmp_path.glob("p.h5.*"))
