@@ -153,3 +153,9 @@ def test_damaged_swift_sets(tmp_path):
     with h5py.File(parts[2], "r+") as file:
         file["Cells/OffsetsInFile/PartType0"][0] = 1
     assert "OffsetsInFile" in refused(parts, tmp_path / "no.h5", INCONSISTENT)
+
+
+def test_include_keeps_the_header(tmp_path, parts):
+    merge(parts, tmp_path / "out.h5", "--include", "PartType1")
+    with h5py.File(tmp_path / "out.h5") as merged:
+        assert [name for name in merged if name.startswith("Part")] == ["PartType1"] and "Header" in merged

@@ -179,3 +179,50 @@ def test_ranks_may_define_dimensions_of_their_own_and_in_any_order(tmp_path):
             "mooring0": ("points0", [0, 1, 2, 3]),
             "mooring1": ("points1", [4, 5, 6, 7]),
         }
+
+
+@pytest.mark.parametrize("land", [(), (1,), (2, 5)])
+@pytest.mark.parametrize("states_interior", [False, True])
+def test_newer_roms_counts_the_boundary_in_its_size(land, states_interior, tmp_path):
+    tiles = roms(tmp_path / "run", writer="ucla-masking", land=land)
+    for path in tiles.parts:
+        with change(path) as part:
+            part.globaldims = np.int32([12, 8])
+            part.setncatts({"global_x": np.int32(10), "global_y": np.int32(6)} if states_interior else {})
+    merge(tiles.parts, tmp_path / "out.nc", "--exclude", "*_east")
+    values, expected = contents(tmp_path / "out.nc")[1], contents(tiles.whole)[1]
+    assert all(np.array_equal(values[name], expected[name]) for name in ("u", "temp"))
+
+
+def test_crocos_indices_count_through_the_whole_grid(tmp_path):
+    parts = roms(tmp_path / "run", writer="croco").parts
+    for path in parts:
+        with change(path) as part:
+            for name, first in ("xi_rho", 1), ("xi_u", 1.5):
+                length = len(part.dimensions[name])
+                part.createVariable(name, "f4", (name,))[:] = first + np.arange(length)
+                part[name].c_grid_dynamic_range = f"2:{length - 1}"
+    merge(parts, tmp_path / "out.nc")
+    with netCDF4.Dataset(tmp_path / "out.nc") as merged:
+        assert merged["xi_rho"][:].tolist() == list(range(1, 13)) and merged["xi_u"][-1] == 11.5
+        assert [merged[name].c_grid_dynamic_range for name in ("xi_rho", "xi_u")] == ["2:11", "2:10"]
+
+
+def test_xios_counts_servers_that_write_no_file(tmp_path):
+    tiles = nemo(tmp_path / "run", names=("lat", "lon"))
+    for path in tiles.parts:
+        with change(path) as part:
+            part.DOMAIN_number, part.DOMAIN_number_total = np.int32([2 * part.DOMAIN_number + 1, 20])
+    assert assert_merges(tiles, tmp_path)["proved_complete"]
+    refused(tiles.parts[:-1], tmp_path / "no.nc", INCOMPLETE)
+
+
+def test_a_regional_fms_rank_defines_only_the_fields_that_it_touches(tmp_path):
+    tiles = fms(tmp_path / "run", ranks=(1, 3), count=0)
+    for rank, path in enumerate(tiles.parts[1:]):
+        with change(path) as part:
+            part.createDimension("xs", 2)
+            part.createVariable("xs", "f8", ("xs",)).domain_decomposition = np.int32([1, 4, 2 * rank + 1, 2 * rank + 2])
+            part["xs"][:] = part.createVariable("flux", "f8", ("xs",))[:] = [2 * rank, 2 * rank + 1]
+    merge(tiles.parts, tmp_path / "out.nc", "--expect-parts", 3)
+    assert contents(tmp_path / "out.nc")[1]["flux"].tolist() == [0, 1, 2, 3]

@@ -28,7 +28,7 @@ pub fn compare(sets: &mut [FoundSet], merged: &[(PathBuf, Provenance)], session:
     let dumps = of_sets.chain(of_outputs).collect_vec();
 
     // Dumps are of one series if their paths differ only in numbers.
-    let series = dumps.iter().into_grouping_map_by(|dump| Name::new(dump.output).skeleton());
+    let series = dumps.iter().into_grouping_map_by(|dump| Name::new(dump.output).series());
     let most_and_newest = series.aggregate(|known: Option<(usize, &Dump)>, _, dump| {
         let (most, newest) = known.unwrap_or((0, dump));
         Some((most.max(dump.count), std::cmp::max_by_key(newest, dump, |dump| names::natural_order(dump.output))))
@@ -38,7 +38,7 @@ pub fn compare(sets: &mut [FoundSet], merged: &[(PathBuf, Provenance)], session:
     let mut findings = Vec::new();
     for dump in &dumps[..sets.len()] {
         progress::check(session.progress)?;
-        let (most_parts, newest) = most_and_newest[&Name::new(dump.output).skeleton()];
+        let (most_parts, newest) = most_and_newest[&Name::new(dump.output).series()];
         let field_of_step = field_of_step(dump, &by_step[&step_key(dump.output)], &mut fields, session);
         let siblings = Siblings { most_parts, parts_of_newest: Some(newest.count), field_of_step };
         findings.push((siblings, newest.output != dump.output));
