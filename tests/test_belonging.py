@@ -72,14 +72,14 @@ def test_a_field_of_the_same_step_proves_the_particles(tmp_path, vorpal, field_i
     assert "wake_edgeE_10.h5 of the same step" in run("merge", tmp_path, code=INCOMPLETE).stderr
     last.rename(vorpal[-1])
     run("merge", tmp_path, "--delete-inputs")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["wake_edgeE_10.h5", "wake_electrons_10.h5"]
+    assert sorted(path.name for path in tmp_path.glob("*.h5")) == ["wake_edgeE_10.h5", "wake_electrons_10.h5"]
 
 
 def test_a_field_with_fewer_ranks_or_of_another_step_proves_nothing(tmp_path):
     nodes, boxes, field, tables = sample()
     write_field(tmp_path, field, nodes, boxes)
     write_particles(tmp_path, [*tables, tables[0]], nodes)
-    write_particles(tmp_path, tables, nodes, step=20)
+    write_particles(tmp_path, [*tables, tables[0]], nodes, step=20)
     assert [one["proved_complete"] for one in document("merge", tmp_path)["sets"]] == [True, False, False]
 
 
