@@ -11,9 +11,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#![warn(clippy::undocumented_unsafe_blocks)]
+
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+
 mod codec;
 mod convention;
 mod copy;

@@ -6,7 +6,7 @@ use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::{h5d, h5o};
 
 use super::Fault;
-use super::handle::{Id, call, open};
+use super::handle::{Id, call, check, open, unchecked};
 
 unsafe extern "C" {
     fn H5Dget_chunk_storage_size(dataset: hid_t, start: *const hsize_t, size: *mut hsize_t) -> herr_t;
@@ -14,11 +14,13 @@ unsafe extern "C" {
 
 /// The number of an object's file, and the address of its header.
 pub fn locate(object: &Id) -> Result<(u64, u64), Fault> {
+    // SAFETY: zero is a valid value of each field.
     let mut info: h5o::H5O_info_t = unsafe { std::mem::zeroed() };
     #[cfg(hdf5_1_12)]
     let address = {
         call!(h5o::H5Oget_info3(object.0, &mut info, h5o::H5O_INFO_BASIC));
-        address_in(&info.token)
+        // SAFETY: libhdf5 has just filled in the token.
+        unsafe { address_in(&info.token) }
     };
     #[cfg(not(hdf5_1_12))]
     let address = {
@@ -29,8 +31,12 @@ pub fn locate(object: &Id) -> Result<(u64, u64), Fault> {
 }
 
 /// Reads an address, or a token: in native files that is an address in little-endian bytes.
-pub fn address_in<T>(token: &T) -> u64 {
+///
+/// # Safety
+/// The first eight bytes of `token` are initialised.
+pub unsafe fn address_in<T>(token: &T) -> u64 {
     const { assert!(size_of::<T>() >= 8) };
+    // SAFETY: the token is long enough, and bytes need no alignment.
     let bytes = unsafe { std::ptr::from_ref(token).cast::<[u8; 8]>().read() };
     if cfg!(hdf5_1_12) { u64::from_le_bytes(bytes) } else { u64::from_ne_bytes(bytes) }
 }
@@ -46,16 +52,22 @@ pub fn open_at(file: &Id, address: u64) -> Result<Id, Fault> {
 }
 
 /// The size of a chunk as stored. `None` if it was never written.
-pub fn chunk_size(dataset: &Id, start: &[u64]) -> Result<Option<u64>, Fault> {
+///
+/// # Safety
+/// `start` has one entry per axis of the dataset.
+pub unsafe fn chunk_size(dataset: &Id, start: &[u64]) -> Result<Option<u64>, Fault> {
     let mut size = 0;
-    match super::handle::check(unsafe { H5Dget_chunk_storage_size(dataset.0, start.as_ptr(), &mut size) }) {
+    match check(unchecked!(H5Dget_chunk_storage_size(dataset.0, start.as_ptr(), &mut size))) {
         Err(fault) if !fault.contains("not allocated") && !fault.contains("isn't defined") => Err(fault),
         _ => Ok(Some(size).filter(|&size| size > 0)),
     }
 }
 
 /// Reads a chunk of this [size](chunk_size) as stored, and returns the mask of its skipped filters.
-pub fn read_chunk(dataset: &Id, start: &[u64], to: *mut u8, mut _size: usize) -> Result<u32, Fault> {
+///
+/// # Safety
+/// `start` has one entry per axis of the dataset, and `to` has room for the chunk.
+pub unsafe fn read_chunk(dataset: &Id, start: &[u64], to: *mut u8, mut _size: usize) -> Result<u32, Fault> {
     let mut skipped = 0;
     #[cfg(hdf5_2)]
     call!(h5d::H5Dread_chunk2(dataset.0, H5P_DEFAULT, start.as_ptr(), &mut skipped, to.cast(), &mut _size));
@@ -108,6 +120,7 @@ pub fn header_size(object: &Id) -> Result<Option<(usize, u64)>, Fault> {
     /// of its attributes'.
     #[repr(C)]
     struct Info(h5o::H5O_hdr_info_t, [[u64; 2]; 2]);
+    // SAFETY: the struct holds only integers.
     let mut info: Info = unsafe { std::mem::zeroed() };
     call!(h5o::H5Oget_native_info(object.0, (&raw mut info).cast(), h5o::H5O_NATIVE_INFO_ALL));
     Ok((info.1 == [[0; 2]; 2]).then_some((info.0.nchunks as usize, info.0.space.total)))
@@ -115,6 +128,7 @@ pub fn header_size(object: &Id) -> Result<Option<(usize, u64)>, Fault> {
 
 #[cfg(not(hdf5_1_12))]
 pub fn header_size(object: &Id) -> Result<Option<(usize, u64)>, Fault> {
+    // SAFETY: zero is a valid value of each field.
     let mut info: h5o::H5O_info_t = unsafe { std::mem::zeroed() };
     call!(h5o::H5Oget_info2(object.0, &mut info, h5o::H5O_INFO_HDR | h5o::H5O_INFO_META_SIZE));
     let is_inside = info.meta_size.attr.index_size + info.meta_size.attr.heap_size == 0;

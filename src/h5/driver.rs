@@ -3,6 +3,8 @@
 //! It takes no file lock, whatever `HDF5_USE_FILE_LOCKING` says; it serves reads from what was fetched outside
 //! libhdf5's lock; and it lets a worker move cells itself once libhdf5 has said where they are.
 
+mod layout;
+
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_ulong, c_void};
 use std::io;
@@ -21,7 +23,7 @@ use hdf5_sys::h5p::{
 
 use super::Fault;
 use super::backing::{Backing, Role};
-use super::handle::{Id, call, check, from_c, open, to_c};
+use super::handle::{Id, call, check, open, to_c, unchecked};
 use crate::{sys, text};
 
 thread_local! {
@@ -57,7 +59,7 @@ fn open_source(path: PathBuf) -> Option<Arc<Backing>> {
 pub fn open_file(path: &Path, backing: &Arc<Backing>) -> Result<Id, Fault> {
     static ACCESS: OnceLock<Result<Id, Fault>> = OnceLock::new();
     let access = ACCESS.get_or_init(input_access_list).as_ref()?;
-    offer(path, backing, |name| unsafe { H5Fopen(name.as_ptr(), H5F_ACC_RDONLY, access.0) })
+    offer(path, backing, |name| unchecked!(H5Fopen(name.as_ptr(), H5F_ACC_RDONLY, access.0)))
 }
 
 /// The format is that of HDF5 1.8, which every reader in use opens and which allows attributes over 64 KiB.
@@ -65,7 +67,7 @@ pub fn open_file(path: &Path, backing: &Arc<Backing>) -> Result<Id, Fault> {
 pub fn create_file(path: &Path, backing: &Arc<Backing>, creation: &Id) -> Result<Id, Fault> {
     let access = access_list()?;
     call!(H5Pset_libver_bounds(access.0, H5F_libver_t::H5F_LIBVER_V18, hdf5_sys::h5f::H5F_LIBVER_LATEST));
-    offer(path, backing, |name| unsafe { H5Fcreate(name.as_ptr(), H5F_ACC_TRUNC, creation.0, access.0) })
+    offer(path, backing, |name| unchecked!(H5Fcreate(name.as_ptr(), H5F_ACC_TRUNC, creation.0, access.0)))
 }
 
 fn offer(path: &Path, backing: &Arc<Backing>, open: impl FnOnce(&CStr) -> hid_t) -> Result<Id, Fault> {
@@ -78,7 +80,9 @@ fn offer(path: &Path, backing: &Arc<Backing>, open: impl FnOnce(&CStr) -> hid_t)
 
 fn access_list() -> Result<Id, Fault> {
     static DRIVER: OnceLock<Result<hid_t, Fault>> = OnceLock::new();
-    let driver = DRIVER.get_or_init(|| check(unsafe { H5FDregister(std::ptr::from_ref(&class()).cast()) })).clone()?;
+    let register =
+        || layout::check().and_then(|()| check(unchecked!(H5FDregister(std::ptr::from_ref(&class()).cast()))));
+    let driver = DRIVER.get_or_init(register).clone()?;
     let access = open!(H5Pcreate(*H5P_CLS_FILE_ACCESS));
     call!(H5Pset_driver(access.0, driver, std::ptr::null()));
     super::compat::allow_narrow_numbers(&access)?;
@@ -88,6 +92,7 @@ fn access_list() -> Result<Id, Fault> {
 /// Many inputs are open at once, and each would fill 2 MiB of cache with heaps that are read once. So the cache starts
 /// small, and grows soon where cells alternate between heaps.
 fn input_access_list() -> Result<Id, Fault> {
+    // SAFETY: zero is a valid value of each number, flag and enum in the struct.
     let (access, mut cache) = (access_list()?, unsafe { std::mem::zeroed::<H5AC_cache_config_t>() });
     cache.version = H5AC__CURR_CACHE_CONFIG_VERSION;
     call!(H5Pget_mdc_config(access.0, &mut cache));
@@ -101,7 +106,7 @@ fn input_access_list() -> Result<Id, Fault> {
 
 /// libhdf5's `H5FD_t`, followed by what is ours.
 #[repr(C)]
-struct Handle {
+struct DriverFile {
     /// Room to spare for the fields that libhdf5 fills in.
     public: [u64; 32],
     backing: Arc<Backing>,
@@ -112,7 +117,7 @@ type Unused = *const c_void;
 
 /// libhdf5's `H5FD_class_t`.
 #[repr(C)]
-struct Class {
+struct DriverClass {
     #[cfg(hdf5_1_14)]
     version_and_value: [c_uint; 2],
     name: *const c_char,
@@ -120,21 +125,21 @@ struct Class {
     close_degree: c_int,
     /// From `terminate` to `dxpl_free`.
     superblock_and_properties: [Unused; 11],
-    open: unsafe extern "C" fn(*const c_char, c_uint, hid_t, u64) -> *mut Handle,
-    close: unsafe extern "C" fn(*mut Handle) -> herr_t,
-    compare: extern "C" fn(&Handle, &Handle) -> c_int,
-    query: extern "C" fn(Option<&Handle>, Option<&mut c_ulong>) -> herr_t,
+    open: unsafe extern "C" fn(*const c_char, c_uint, hid_t, u64) -> *mut DriverFile,
+    close: unsafe extern "C" fn(*mut DriverFile) -> herr_t,
+    compare: extern "C" fn(&DriverFile, &DriverFile) -> c_int,
+    query: extern "C" fn(Option<&DriverFile>, Option<&mut c_ulong>) -> herr_t,
     type_map_and_allocation: [Unused; 3],
-    get_allocated: extern "C" fn(&Handle, c_int) -> u64,
-    set_allocated: extern "C" fn(&mut Handle, c_int, u64) -> herr_t,
-    get_length: extern "C" fn(&Handle, c_int) -> u64,
+    get_allocated: extern "C" fn(&DriverFile, c_int) -> u64,
+    set_allocated: extern "C" fn(&mut DriverFile, c_int, u64) -> herr_t,
+    get_length: extern "C" fn(&DriverFile, c_int) -> u64,
     get_handle: Unused,
-    read: unsafe extern "C" fn(&Handle, c_int, hid_t, u64, usize, *mut u8) -> herr_t,
-    write: unsafe extern "C" fn(&Handle, c_int, hid_t, u64, usize, *const u8) -> herr_t,
+    read: unsafe extern "C" fn(&DriverFile, c_int, hid_t, u64, usize, *mut u8) -> herr_t,
+    write: unsafe extern "C" fn(&DriverFile, c_int, hid_t, u64, usize, *const u8) -> herr_t,
     #[cfg(hdf5_1_14)]
     vectors_and_selections: [Unused; 4],
     flush: Unused,
-    truncate: extern "C" fn(&Handle, hid_t, bool) -> herr_t,
+    truncate: extern "C" fn(&DriverFile, hid_t, bool) -> herr_t,
     lock_and_unlock: [Unused; 2],
     #[cfg(hdf5_1_14)]
     delete_and_control: [Unused; 2],
@@ -145,10 +150,12 @@ struct Class {
 const SUPERBLOCK: c_int = 1;
 const RAW_DATA: c_int = 3;
 const OBJECT_HEADER: c_int = 6;
+/// Keeps metadata and raw data apart, as libhdf5's own drivers do.
+const FREE_LIST_MAP: [c_int; 7] = [SUPERBLOCK, SUPERBLOCK, SUPERBLOCK, RAW_DATA, RAW_DATA, SUPERBLOCK, SUPERBLOCK];
 
-fn class() -> Class {
+fn class() -> DriverClass {
     const NONE: Unused = std::ptr::null();
-    Class {
+    DriverClass {
         // Driver numbers from 256 to 511 are free for private use.
         #[cfg(hdf5_1_14)]
         version_and_value: [1, 405],
@@ -174,30 +181,39 @@ fn class() -> Class {
         lock_and_unlock: [NONE; 2],
         #[cfg(hdf5_1_14)]
         delete_and_control: [NONE; 2],
-        free_list_map: [SUPERBLOCK, SUPERBLOCK, SUPERBLOCK, RAW_DATA, RAW_DATA, SUPERBLOCK, SUPERBLOCK],
+        free_list_map: FREE_LIST_MAP,
     }
 }
 
-unsafe extern "C" fn open_handle(name: *const c_char, _flags: c_uint, _access: hid_t, _largest: u64) -> *mut Handle {
-    let offered =
-        OFFERED.with_borrow(|offered| offered.clone().filter(|file| *file.0 == *unsafe { CStr::from_ptr(name) }));
-    let backing = offered.map(|file| file.1).or_else(|| open_source(text::to_path(&unsafe { from_c(name) })));
+unsafe extern "C" fn open_handle(
+    name: *const c_char,
+    _flags: c_uint,
+    _access: hid_t,
+    _largest: u64,
+) -> *mut DriverFile {
+    // SAFETY: libhdf5 passes the name as a C string.
+    let name = unsafe { CStr::from_ptr(name) };
+    let backing = match OFFERED.with_borrow(Clone::clone) {
+        Some((offered, backing)) if *offered == *name => Some(backing),
+        _ => open_source(text::to_path(&text::from_bytes(name.to_bytes()))),
+    };
     backing.map_or(std::ptr::null_mut(), |backing| {
-        Box::into_raw(Box::new(Handle { public: [0; 32], backing, allocated: 0 }))
+        Box::into_raw(Box::new(DriverFile { public: [0; 32], backing, allocated: 0 }))
     })
 }
 
-unsafe extern "C" fn close(handle: *mut Handle) -> herr_t {
+unsafe extern "C" fn close(handle: *mut DriverFile) -> herr_t {
+    // SAFETY: `open_handle` made this box, and libhdf5 closes a file once.
     drop(unsafe { Box::from_raw(handle) });
     0
 }
 
 /// Each opening stands alone, so that none sees what libhdf5 cached of an earlier state of the file.
-extern "C" fn compare(a: &Handle, b: &Handle) -> c_int {
+extern "C" fn compare(a: &DriverFile, b: &DriverFile) -> c_int {
     Arc::as_ptr(&a.backing).cmp(&Arc::as_ptr(&b.backing)) as c_int
 }
 
-extern "C" fn query(handle: Option<&Handle>, features: Option<&mut c_ulong>) -> herr_t {
+extern "C" fn query(handle: Option<&DriverFile>, features: Option<&mut c_ulong>) -> herr_t {
     const AGGREGATE_AND_ACCUMULATE: c_ulong = 0x01 | 0x06 | 0x10;
     const SIEVE_RAW_DATA: c_ulong = 0x08;
 
@@ -212,27 +228,39 @@ extern "C" fn query(handle: Option<&Handle>, features: Option<&mut c_ulong>) -> 
     0
 }
 
-extern "C" fn get_allocated(handle: &Handle, _kind: c_int) -> u64 {
+extern "C" fn get_allocated(handle: &DriverFile, _kind: c_int) -> u64 {
     handle.allocated
 }
 
-extern "C" fn set_allocated(handle: &mut Handle, _kind: c_int, end: u64) -> herr_t {
+extern "C" fn set_allocated(handle: &mut DriverFile, _kind: c_int, end: u64) -> herr_t {
     handle.allocated = end;
     0
 }
 
-extern "C" fn get_length(handle: &Handle, _kind: c_int) -> u64 {
+extern "C" fn get_length(handle: &DriverFile, _kind: c_int) -> u64 {
     handle.backing.state().length
 }
 
-unsafe extern "C" fn read(handle: &Handle, kind: c_int, _transfer: hid_t, at: u64, size: usize, to: *mut u8) -> herr_t {
+unsafe extern "C" fn read(
+    handle: &DriverFile,
+    kind: c_int,
+    _transfer: hid_t,
+    at: u64,
+    size: usize,
+    to: *mut u8,
+) -> herr_t {
     if size == 0 || kind == RAW_DATA && handle.backing.defer_read(at, to.addr(), size) {
         return 0;
     }
     if kind == OBJECT_HEADER {
         handle.backing.state().header_reads.push(at..at + size as u64);
     }
-    let (backing, bytes) = (&handle.backing, unsafe { std::slice::from_raw_parts_mut(to, size) });
+    // SAFETY: libhdf5 lends us room for `size` bytes. They may be uninitialised, so they are cleared first.
+    let bytes = unsafe {
+        to.write_bytes(0, size);
+        std::slice::from_raw_parts_mut(to, size)
+    };
+    let backing = &handle.backing;
     let failure =
         backing.read(at, bytes, kind != RAW_DATA).and_then(|()| super::heaps::check(backing, at, bytes)).err();
     failure.map_or(0, |cause| {
@@ -245,7 +273,7 @@ unsafe extern "C" fn read(handle: &Handle, kind: c_int, _transfer: hid_t, at: u6
 }
 
 unsafe extern "C" fn write(
-    handle: &Handle,
+    handle: &DriverFile,
     _kind: c_int,
     _transfer: hid_t,
     at: u64,
@@ -253,12 +281,13 @@ unsafe extern "C" fn write(
     from: *const u8,
 ) -> herr_t {
     if size > 0 {
+        // SAFETY: libhdf5 passes `size` bytes to be written.
         handle.backing.write(at, unsafe { std::slice::from_raw_parts(from, size) });
     }
     0
 }
 
-extern "C" fn truncate(handle: &Handle, _transfer: hid_t, _closing: bool) -> herr_t {
+extern "C" fn truncate(handle: &DriverFile, _transfer: hid_t, _closing: bool) -> herr_t {
     if handle.backing.is_output() {
         handle.backing.set_length(handle.allocated);
     }

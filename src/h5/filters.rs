@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_uint, c_void};
 use hdf5_sys::h5::{H5allocate_memory, H5free_memory};
 use hdf5_sys::h5z::{H5Z_CLASS_T_VERS, H5Z_FLAG_REVERSE, H5Z_class2_t, H5Zfilter_avail, H5Zregister};
 
+use super::handle::unchecked;
 use super::locked;
 use crate::codec::{self, Codec};
 use crate::model::Filter;
@@ -17,10 +18,10 @@ unsafe extern "C" {
 /// A plugin brings a libhdf5 of its own, and may rewrite the parameters that raw chunks depend on.
 pub fn without_plugins<T>(calls: impl FnOnce() -> T) -> T {
     let mut mask = 0;
-    unsafe { H5PLget_loading_state(&mut mask) };
-    unsafe { H5PLset_loading_state(0) };
+    unchecked!(H5PLget_loading_state(&mut mask));
+    unchecked!(H5PLset_loading_state(0));
     let result = calls();
-    unsafe { H5PLset_loading_state(mask) };
+    unchecked!(H5PLset_loading_state(mask));
     result
 }
 
@@ -30,7 +31,7 @@ pub fn has_filter(filter: &Filter) -> bool {
 }
 
 fn is_registered(id: u32) -> bool {
-    without_plugins(|| unsafe { H5Zfilter_avail(id as _) } > 0)
+    without_plugins(|| unchecked!(H5Zfilter_avail(id as _)) > 0)
 }
 
 pub fn register() {
@@ -52,7 +53,7 @@ fn register_one<const ID: u32>(name: &'static CStr) {
     };
     // A host that shares our libhdf5 keeps the filters that it registered.
     if !is_registered(ID) {
-        unsafe { H5Zregister(std::ptr::from_ref(&class).cast()) };
+        unchecked!(H5Zregister(std::ptr::from_ref(&class).cast()));
     }
 }
 
@@ -67,7 +68,9 @@ unsafe extern "C" fn run<const ID: u32>(
 ) -> usize {
     // LZF alone does not state its size in its stream; it cannot shrink data by more than this.
     const LZF_BEST_RATIO: usize = 100;
+    // SAFETY: libhdf5 passes `count` parameters.
     let parameters = if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(parameters, count) } };
+    // SAFETY: libhdf5 passes a buffer that holds `size` bytes.
     let mut chunk = unsafe { std::slice::from_raw_parts((*buffer).cast::<u8>(), size) }.to_vec();
     let mut codec = Codec::default();
     let done = if flags & H5Z_FLAG_REVERSE == 0 {
@@ -78,10 +81,12 @@ unsafe extern "C" fn run<const ID: u32>(
     } else {
         codec.undo(ID, parameters, &mut chunk, u32::MAX as usize).is_ok()
     };
+    // SAFETY: the call takes no pointer, and whoever runs a filter holds libhdf5's lock.
     let result = if done { unsafe { H5allocate_memory(chunk.len(), 0) } } else { std::ptr::null_mut() };
     if result.is_null() {
         return 0;
     }
+    // SAFETY: `result` has room for the chunk. A filter owns the buffer that it is given, and may replace it.
     unsafe {
         result.cast::<u8>().copy_from_nonoverlapping(chunk.as_ptr(), chunk.len());
         H5free_memory(buffer.replace(result));

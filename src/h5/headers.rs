@@ -21,11 +21,11 @@ const MOST_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct KnownHeaders {
-    by_address: HashMap<u64, Vec<Known>>,
+    by_address: HashMap<u64, Vec<KnownHeader>>,
     bytes: usize,
 }
 
-struct Known {
+struct KnownHeader {
     stretches: Vec<Stretch>,
     object: Object,
     /// Where its cells end. In a shorter file, libhdf5 is asked and finds the fault.
@@ -59,8 +59,8 @@ impl KnownHeaders {
         if self.bytes > MOST_BYTES {
             *self = Self::default();
         }
-        let weight = |known: &Known| known.stretches.iter().map(|stretch| stretch.1.len()).sum::<usize>();
-        let known = Known { stretches, object: object.clone(), end: offset + dataset.bytes() };
+        let weight = |known: &KnownHeader| known.stretches.iter().map(|stretch| stretch.1.len()).sum::<usize>();
+        let known = KnownHeader { stretches, object: object.clone(), end: offset + dataset.bytes() };
         let variants = self.by_address.entry(object.address).or_default();
         self.bytes += weight(&known);
         variants.push(known);
@@ -80,6 +80,7 @@ fn spans(start: u64, (chunks, total): (usize, u64), reads: &[Range<u64>]) -> Opt
 }
 
 fn has_extension(id: &Id) -> Result<bool, Fault> {
+    // SAFETY: the struct holds only integers.
     let mut file: H5F_info2_t = unsafe { std::mem::zeroed() };
     call!(H5Fget_info2(id.0, &mut file));
     Ok(file.super_.super_ext_size > 0)

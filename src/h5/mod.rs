@@ -1,8 +1,6 @@
 //! Everything that calls libhdf5.
 //!
-//! libhdf5 is not thread-safe, so each call but `H5free_memory` is made inside [`locked`]. The `unsafe` blocks here
-//! rely on that, on identifiers being live while an [`Id`](handle::Id) owns them, and on buffers being sized from the
-//! type and space.
+//! libhdf5 is not thread-safe, so it is called only inside [`locked`]. The macros in `handle` assert that.
 
 #![allow(unsafe_code)]
 
@@ -29,6 +27,9 @@ mod values;
 mod walk;
 mod write;
 
+use std::cell::Cell;
+use std::sync::Once;
+
 pub use convert::convert;
 pub use dependencies::{Dependency, dependencies};
 pub use filters::{has_filter, only_library_has};
@@ -41,10 +42,22 @@ pub use write::Writer;
 /// Why libhdf5 refused, for the caller to put beside the names of the file and the object.
 pub type Fault = String;
 
+thread_local! {
+    static HOLDS_LOCK: Cell<bool> = const { Cell::new(false) };
+}
+
 /// Runs `calls` under the lock that the `hdf5` crate takes, so that a host which uses that crate stays safe.
 fn locked<T>(calls: impl FnOnce() -> T) -> T {
-    static REGISTER: std::sync::Once = std::sync::Once::new();
+    /// Restores the flag even after a panic.
+    struct HeldBefore(bool);
+    impl Drop for HeldBefore {
+        fn drop(&mut self) {
+            HOLDS_LOCK.set(self.0);
+        }
+    }
+    static REGISTER: Once = Once::new();
     hdf5::sync::sync(|| {
+        let _held_before = HeldBefore(HOLDS_LOCK.replace(true));
         REGISTER.call_once(filters::register);
         calls()
     })

@@ -1,8 +1,11 @@
 //! Reads cells and chunks through libhdf5.
 
+use std::ffi::c_void;
 use std::sync::Arc;
 
-use hdf5_sys::h5d::{H5D_CHUNK_CACHE_NSLOTS_DEFAULT, H5D_CHUNK_CACHE_W0_DEFAULT, H5Dget_type, H5Dopen2, H5Dread};
+use hdf5_sys::h5d::{
+    H5D_CHUNK_CACHE_NSLOTS_DEFAULT, H5D_CHUNK_CACHE_W0_DEFAULT, H5Dget_space, H5Dget_type, H5Dopen2, H5Dread,
+};
 use hdf5_sys::h5p::{H5P_CLS_DATASET_ACCESS, H5P_DEFAULT, H5Pcreate, H5Pset_chunk_cache, H5Pset_efile_prefix};
 use hdf5_sys::h5t::H5Tequal;
 
@@ -94,17 +97,21 @@ impl OpenDataset {
             return self.file.input.backing.read_unlocked(&mut bytes, transfer).map(|()| Data::Flat(bytes));
         }
         let targets = Targets { file: &self.file.id, paths: &self.file.paths };
-        values::read(&self.datatype, region.cells(), Some(targets), |to| {
-            locked(|| driver::watching_sources(|| transfer(to.cast())))
-        })
-        .map_err(|fault| self.file.input.backing.explain(fault))
+        let read = |to: *mut c_void| locked(|| driver::watching_sources(|| transfer(to.cast())));
+        // SAFETY: `type_id` was built from `datatype`, and the space in memory has the region's cells.
+        let cells = unsafe { values::read(&self.datatype, region.cells(), Some(targets), read) };
+        cells.map_err(|fault| self.file.input.backing.explain(fault))
     }
 
     /// The chunk at `start` as stored, with the mask of its skipped filters. `None` if it was never written.
     pub fn read_chunk(&self, start: &[u64]) -> Result<Option<(u32, Vec<u8>)>, Fault> {
-        let Some(size) = locked(|| compat::chunk_size(&self.id, start))? else { return Ok(None) };
+        locked(|| space::check_axes(&open!(H5Dget_space(self.id.0)), start.len()))?;
+        // SAFETY: the number of axes was just checked.
+        let Some(size) = locked(|| unsafe { compat::chunk_size(&self.id, start) })? else { return Ok(None) };
         let (mut chunk, mut skipped) = (buffer(size, 1)?, 0);
-        let transfer = |to| compat::read_chunk(&self.id, start, to, size as usize).map(|mask| skipped = mask);
+        // SAFETY: `to` will be the start of `chunk`, which has the size that libhdf5 stated.
+        let transfer =
+            |to| unsafe { compat::read_chunk(&self.id, start, to, size as usize) }.map(|mask| skipped = mask);
         self.file.input.backing.read_unlocked(&mut chunk, transfer)?;
         Ok(Some((skipped, chunk)))
     }

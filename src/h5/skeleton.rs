@@ -10,7 +10,7 @@ use hdf5_sys::h5p::*;
 use hdf5_sys::h5t::{H5T_CSET_ASCII, H5T_CSET_UTF8, H5Tcommit_anon};
 use hdf5_sys::h5z::{H5Z_FLAG_MANDATORY, H5Z_FLAG_OPTIONAL};
 
-use super::handle::{Id, call, open, to_c};
+use super::handle::{Id, call, open, to_c, unchecked};
 use super::{Fault, filters, space, types, values};
 use crate::model::{Attribute, Dataset, Datatype, HashMap, Kind, Object, Region, Storage, Tree};
 
@@ -43,7 +43,7 @@ pub fn create(file: &Id, tree: &Tree) -> Result<Vec<Option<u64>>, Fault> {
                 skeleton.annotate(&id, object)?;
             }
             let contiguous = object.dataset().is_some_and(|dataset| matches!(dataset.storage, Storage::Contiguous(_)));
-            let offset = contiguous.then(|| unsafe { H5Dget_offset(id.0) });
+            let offset = contiguous.then(|| unchecked!(H5Dget_offset(id.0)));
             id.close().map(|()| offset)
         };
         offsets.push(create().map_err(|fault| format!("{path}: {fault}"))?);
@@ -79,7 +79,7 @@ impl<'a> Skeleton<'a> {
                 let type_id = self.type_id(&dataset.datatype, dataset.committed.as_deref())?;
                 let properties = self.dataset_properties(object, dataset, type_id)?;
                 let create =
-                    || Id::new(unsafe { H5Dcreate2(file, name, type_id, space.0, link, properties.0, H5P_DEFAULT) });
+                    || Id::new(unchecked!(H5Dcreate2(file, name, type_id, space.0, link, properties.0, H5P_DEFAULT)));
                 return filters::without_plugins(create).map(Some);
             }
             Kind::Datatype(_) => {

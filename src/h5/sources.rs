@@ -6,7 +6,7 @@ use hdf5_sys::h5d::{H5D_layout_t, H5Dget_create_plist, H5Dget_space, H5Dopen2};
 use hdf5_sys::h5p::*;
 use hdf5_sys::h5s::{H5S_sel_type, H5Sget_select_npoints, H5Sget_select_type};
 
-use super::handle::{Id, call, fetch_string, from_c, open, to_c};
+use super::handle::{Id, call, fetch_string, from_buffer, open, to_c, unchecked};
 use super::{Fault, Input, space};
 use crate::model::{HashMap, Region};
 use crate::{names, text};
@@ -27,13 +27,13 @@ fn check_mappings(properties: &Id, holder: &Path, checked: &mut Checked, depth: 
     let mut count = 0;
     call!(H5Pget_virtual_count(properties.0, &mut count));
     for index in 0..count {
-        let name = fetch_string(|to, size| unsafe { H5Pget_virtual_filename(properties.0, index, to, size) })?;
-        let path = fetch_string(|to, size| unsafe { H5Pget_virtual_dsetname(properties.0, index, to, size) })?;
+        let name = fetch_string(|to, size| unchecked!(H5Pget_virtual_filename(properties.0, index, to, size)))?;
+        let path = fetch_string(|to, size| unchecked!(H5Pget_virtual_dsetname(properties.0, index, to, size)))?;
         let target = open!(H5Pget_virtual_vspace(properties.0, index));
         // A name with a block number stands for as many sources as there are, so the first one must exist.
         let numbered = [&name, &path].iter().any(|text| text.contains("%b"));
         let [name, path] = [name, path].map(|text| text.replace("%b", "0").replace("%%", "%"));
-        let wanted = unsafe { H5Sget_select_npoints(target.0) };
+        let wanted = unchecked!(H5Sget_select_npoints(target.0));
         if wanted == 0 {
             continue;
         }
@@ -48,7 +48,7 @@ fn check_mappings(properties: &Id, holder: &Path, checked: &mut Checked, depth: 
             _ if wanted < 0 || numbered => false,
             Some(end) => end.len() != whole.axes() || !whole.contains(&Region::whole(&end)),
             None => {
-                (unsafe { H5Sget_select_type(taken.0) }) == H5S_sel_type::H5S_SEL_ALL && whole.cells() < wanted as u64
+                unchecked!(H5Sget_select_type(taken.0)) == H5S_sel_type::H5S_SEL_ALL && whole.cells() < wanted as u64
             }
         };
         if too_small {
@@ -62,7 +62,7 @@ fn check_source(file: &Path, path: &str, checked: &mut Checked, depth: usize) ->
     let source = Input::open(file).map_err(|error| error.message().to_owned())?.open_in_library()?;
     let dataset = open!(H5Dopen2(source.0, to_c(path)?.as_ptr(), H5P_DEFAULT));
     let properties = open!(H5Dget_create_plist(dataset.0));
-    if unsafe { H5Pget_layout(properties.0) } == H5D_layout_t::H5D_VIRTUAL {
+    if unchecked!(H5Pget_layout(properties.0)) == H5D_layout_t::H5D_VIRTUAL {
         check_mappings(&properties, file, checked, depth + 1)?;
     }
     let (shape, _) = space::extent(&open!(H5Dget_space(dataset.0)))?.ok_or("it holds nothing")?;
@@ -96,9 +96,16 @@ pub fn find_external(properties: &Id, part: &Path, bytes: u64) -> Result<bool, F
     let check = |folder: &Path| {
         let mut left = bytes;
         for index in 0..call!(H5Pget_external_count(properties.0)) {
-            let (mut name, mut offset, mut size) = ([0; 4097], 0, 0);
-            call!(H5Pget_external(properties.0, index as _, name.len() - 1, name.as_mut_ptr(), &mut offset, &mut size));
-            let (file, needed) = (folder.join(text::to_path(&unsafe { from_c(name.as_ptr()) })), size.min(left));
+            let (mut name, mut offset, mut size) = ([0_u8; 4097], 0, 0);
+            call!(H5Pget_external(
+                properties.0,
+                index as _,
+                name.len() - 1,
+                name.as_mut_ptr().cast(),
+                &mut offset,
+                &mut size
+            ));
+            let (file, needed) = (folder.join(text::to_path(&from_buffer(&name))), size.min(left));
             let fault =
                 |cause: &dyn std::fmt::Display| format!("its external file {} cannot be read: {cause}", file.display());
             if needed > 0 {

@@ -1,18 +1,18 @@
 //! Dataspaces and selections.
 
-use std::ptr::{null, null_mut};
+use std::ptr::null;
 
 use hdf5_sys::h5s::*;
 use smallvec::smallvec;
 
 use super::Fault;
-use super::handle::{Id, call, open};
+use super::handle::{Id, call, open, unchecked};
 use crate::model::{Dims, Region, Selection};
 
 /// A space's shape and maximum shape; `None` for the null space.
 pub fn extent(space: &Id) -> Result<Option<(Dims, Dims)>, Fault> {
     let axes = call!(H5Sget_simple_extent_ndims(space.0)) as usize;
-    if axes == 0 && unsafe { H5Sget_simple_extent_type(space.0) } == H5S_class_t::H5S_NULL {
+    if axes == 0 && unchecked!(H5Sget_simple_extent_type(space.0)) == H5S_class_t::H5S_NULL {
         return Ok(None);
     }
     let (mut shape, mut max_shape): (Dims, Dims) = (smallvec![0; axes], smallvec![0; axes]);
@@ -25,6 +25,7 @@ pub fn create(shape: Option<&[u64]>, max_shape: Option<&[u64]>) -> Result<Id, Fa
         None => open!(H5Screate(H5S_class_t::H5S_NULL)),
         Some([]) => open!(H5Screate(H5S_class_t::H5S_SCALAR)),
         Some(shape) => {
+            assert!(max_shape.is_none_or(|limits| limits.len() == shape.len()));
             open!(H5Screate_simple(shape.len() as _, shape.as_ptr(), max_shape.map_or(null(), <[_]>::as_ptr)))
         }
     })
@@ -33,16 +34,22 @@ pub fn create(shape: Option<&[u64]>, max_shape: Option<&[u64]>) -> Result<Id, Fa
 /// The spaces in memory and in the file for a transfer of one region of a dataset.
 pub fn for_transfer(dataset: &Id, region: &Region) -> Result<(Id, Id), Fault> {
     let in_file = open!(hdf5_sys::h5d::H5Dget_space(dataset.0));
-    if call!(H5Sget_simple_extent_ndims(in_file.0)) as usize != region.axes() {
-        return Err("its number of axes has changed".into());
-    }
+    check_axes(&in_file, region.axes())?;
     if region.axes() > 0 {
         add_box(&in_file, H5S_seloper_t::H5S_SELECT_SET, region)?;
     }
     Ok((create(Some(&region.shape()), None)?, in_file))
 }
 
+/// libhdf5 reads as many coordinates as the space has axes, however many it is given.
+pub fn check_axes(space: &Id, axes: usize) -> Result<(), Fault> {
+    let actual = call!(H5Sget_simple_extent_ndims(space.0)) as usize;
+    if actual == axes { Ok(()) } else { Err(format!("it has {actual} axes where {axes} were expected")) }
+}
+
 fn add_box(space: &Id, operation: H5S_seloper_t, region: &Region) -> Result<(), Fault> {
+    assert_eq!(region.start.len(), region.end.len());
+    check_axes(space, region.axes())?;
     let ones: Dims = smallvec![1; region.axes()];
     call!(H5Sselect_hyperslab(
         space.0,
@@ -58,7 +65,7 @@ fn add_box(space: &Id, operation: H5S_seloper_t, region: &Region) -> Result<(), 
 pub fn selection(space: &Id) -> Result<Selection, Fault> {
     let shape = extent(space)?.map(|(shape, _)| shape).unwrap_or_default();
     let axes = shape.len();
-    Ok(match unsafe { H5Sget_select_type(space.0) } {
+    Ok(match unchecked!(H5Sget_select_type(space.0)) {
         H5S_sel_type::H5S_SEL_ALL => Selection::Boxes(vec![Region::whole(&shape)]),
         H5S_sel_type::H5S_SEL_POINTS if axes > 0 => {
             let count = call!(H5Sget_select_elem_npoints(space.0)) as u64;
@@ -87,6 +94,7 @@ pub fn select(space: &Id, selection: &Selection) -> Result<(), Fault> {
             boxes.iter().try_for_each(|region| add_box(space, H5S_seloper_t::H5S_SELECT_OR, region))?;
         }
         Selection::Points(points) => {
+            points.iter().try_for_each(|point| check_axes(space, point.len()))?;
             let flat: Vec<u64> = points.iter().flatten().copied().collect();
             call!(H5Sselect_elements(space.0, H5S_seloper_t::H5S_SELECT_SET, points.len(), flat.as_ptr()));
         }
@@ -97,12 +105,9 @@ pub fn select(space: &Id, selection: &Selection) -> Result<(), Fault> {
 
 /// One past the last selected cell on each axis, if the selection is a bounded hyperslab.
 pub fn selection_end(space: &Id) -> Option<Dims> {
-    let axes = usize::try_from(unsafe { H5Sget_simple_extent_ndims(space.0) }).ok()?;
+    let axes = usize::try_from(unchecked!(H5Sget_simple_extent_ndims(space.0))).ok()?;
     let (mut first, mut last): (Dims, Dims) = (smallvec![0; axes], smallvec![0; axes]);
-    let bounded = unsafe {
-        H5Sget_select_type(space.0) == H5S_sel_type::H5S_SEL_HYPERSLABS
-            && H5Sget_simple_extent_dims(space.0, null_mut(), null_mut()) >= 0
-            && H5Sget_select_bounds(space.0, first.as_mut_ptr(), last.as_mut_ptr()) >= 0
-    };
+    let bounded = unchecked!(H5Sget_select_type(space.0)) == H5S_sel_type::H5S_SEL_HYPERSLABS
+        && unchecked!(H5Sget_select_bounds(space.0, first.as_mut_ptr(), last.as_mut_ptr())) >= 0;
     last.iter().map(|at| at.checked_add(1)).collect::<Option<Dims>>().filter(|_| bounded)
 }

@@ -7,16 +7,21 @@ use hdf5_sys::h5p::*;
 use hdf5_sys::h5z::H5Z_FLAG_OPTIONAL;
 use smallvec::smallvec;
 
-use super::handle::{Id, call, from_c, open};
+use super::handle::{Id, call, from_buffer, open, unchecked};
 use super::{Fault, Input, sources, values};
 use crate::model::{Array, Creation, Dataset, Dims, Filter, Region, Storage};
 
 /// Fills in a dataset's creation properties and storage, and says whether the order of its attributes is tracked.
-pub fn describe(id: &Id, type_id: &Id, input: &Input, dataset: &mut Dataset) -> Result<bool, Fault> {
+///
+/// # Safety
+/// `dataset` has the shape of the dataset `id`, and its type describes `type_id`.
+pub unsafe fn describe(id: &Id, type_id: &Id, input: &Input, dataset: &mut Dataset) -> Result<bool, Fault> {
     let offset = contiguous_offset(id, dataset, input)?;
     let properties = open!(H5Dget_create_plist(id.0));
-    let mut creation = Creation { fill: fill_value(&properties, type_id, dataset)?, ..Creation::default() };
-    dataset.storage = match unsafe { H5Pget_layout(properties.0) } {
+    // SAFETY: the caller promises that the types agree.
+    let fill = unsafe { fill_value(&properties, type_id, dataset)? };
+    let mut creation = Creation { fill, ..Creation::default() };
+    dataset.storage = match unchecked!(H5Pget_layout(properties.0)) {
         H5D_layout_t::H5D_CHUNKED => {
             let mut chunk: Dims = smallvec![0; dataset.shape.len()];
             let axes = call!(H5Pget_chunk(properties.0, chunk.len() as _, chunk.as_mut_ptr()));
@@ -62,12 +67,12 @@ pub fn orders_attributes(properties: &Id) -> Result<bool, Fault> {
 
 /// Behind a user block, the "undefined" offset of a dataset without storage wraps round to just before its end.
 fn address(id: &Id, input: &Input) -> Option<u64> {
-    Some(unsafe { H5Dget_offset(id.0) }).filter(|offset| (input.base..u64::MAX).contains(offset))
+    Some(unchecked!(H5Dget_offset(id.0))).filter(|offset| (input.base..u64::MAX).contains(offset))
 }
 
 fn contiguous_offset(id: &Id, dataset: &Dataset, input: &Input) -> Result<Option<u64>, Fault> {
     let bytes = dataset.bytes();
-    let is_plain = || bytes > 0 && dataset.datatype.is_flat() && unsafe { H5Dget_storage_size(id.0) } == bytes;
+    let is_plain = || bytes > 0 && dataset.datatype.is_flat() && unchecked!(H5Dget_storage_size(id.0)) == bytes;
     let offset = address(id, input).filter(|_| is_plain());
     offset.map(|offset| check_inside(offset, bytes, input).map(|()| offset)).transpose()
 }
@@ -77,21 +82,24 @@ fn check_inside(offset: u64, bytes: u64, input: &Input) -> Result<(), Fault> {
     if end <= size { Ok(()) } else { Err(format!("the file is cut short at {size} bytes, and the data ends at {end}")) }
 }
 
-fn fill_value(properties: &Id, type_id: &Id, dataset: &Dataset) -> Result<Option<Array>, Fault> {
+/// # Safety
+/// The type of `dataset` describes `type_id`.
+unsafe fn fill_value(properties: &Id, type_id: &Id, dataset: &Dataset) -> Result<Option<Array>, Fault> {
     let mut state = H5D_FILL_VALUE_DEFAULT;
     call!(H5Pfill_value_defined(properties.0, &mut state));
     if state != H5D_FILL_VALUE_USER_DEFINED || dataset.datatype.has_references() {
         return Ok(None);
     }
-    let data =
-        values::read(&dataset.datatype, 1, None, |to| Ok(_ = call!(H5Pget_fill_value(properties.0, type_id.0, to))))?;
+    let read = |to| Ok(_ = call!(H5Pget_fill_value(properties.0, type_id.0, to)));
+    // SAFETY: libhdf5 writes one element of `type_id`.
+    let data = unsafe { values::read(&dataset.datatype, 1, None, read)? };
     Ok(Some(Array { datatype: dataset.datatype.clone(), shape: Some(Dims::new()), data }))
 }
 
 fn filter(properties: &Id, index: u32) -> Result<Filter, Fault> {
     // libhdf5 takes a larger capacity for an uninitialised variable.
     const MOST_PARAMETERS: usize = 256;
-    let (mut flags, mut count, mut name) = (0, MOST_PARAMETERS, [0; 257]);
+    let (mut flags, mut count, mut name) = (0, MOST_PARAMETERS, [0_u8; 257]);
     let mut parameters = vec![0; MOST_PARAMETERS];
     let (to, length) = (parameters.as_mut_ptr(), name.len() - 1);
     let id = call!(H5Pget_filter2(
@@ -101,7 +109,7 @@ fn filter(properties: &Id, index: u32) -> Result<Filter, Fault> {
         &mut count,
         to,
         length,
-        name.as_mut_ptr(),
+        name.as_mut_ptr().cast(),
         std::ptr::null_mut()
     ));
     // libhdf5 works out the parameters of n-bit anew for each dataset, and those of a compound type are many.
@@ -110,12 +118,7 @@ fn filter(properties: &Id, index: u32) -> Result<Filter, Fault> {
     }
     parameters.truncate(count);
     parameters.shrink_to_fit();
-    Ok(Filter {
-        id: id as u32,
-        name: unsafe { from_c(name.as_ptr()) },
-        parameters,
-        optional: flags & H5Z_FLAG_OPTIONAL != 0,
-    })
+    Ok(Filter { id: id as u32, name: from_buffer(&name), parameters, optional: flags & H5Z_FLAG_OPTIONAL != 0 })
 }
 
 /// Before 1.14 there is no iterator, and before 1.14.4 its addresses leave out the user block.
@@ -138,7 +141,9 @@ fn list_chunks(id: &Id, dataset: &Dataset, chunk: &[u64], input: &Input) -> Resu
         size: u64,
         table: *mut c_void,
     ) -> c_int {
+        // SAFETY: this is the table that was given to the iterator, and nothing else uses it meanwhile.
         let Table(shape, chunk, chunks) = unsafe { &mut *table.cast::<Table>() };
+        // SAFETY: libhdf5 passes one coordinate per axis.
         let start = unsafe { std::slice::from_raw_parts(start, shape.len()) };
         if start.iter().zip(*shape).all(|(at, length)| at < length) {
             chunks.push(StoredChunk { index: chunk_index(shape, chunk, start), offset, size, skipped_filters });

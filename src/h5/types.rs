@@ -9,7 +9,7 @@ use std::sync::Arc;
 use hdf5_sys::h5::H5free_memory;
 use hdf5_sys::h5t::*;
 
-use super::handle::{Id, call, from_c, open, to_c};
+use super::handle::{Id, call, from_c, open, to_c, unchecked};
 use super::{Fault, compat};
 use crate::model::{Bits, Datatype, FloatFields, Member, Padding, ReferenceKind};
 
@@ -21,7 +21,7 @@ pub struct KnownTypes(Vec<(Id, Arc<Datatype>)>);
 
 impl KnownTypes {
     pub fn describe(&mut self, id: &Id) -> Result<Arc<Datatype>, Fault> {
-        if let Some((_, known)) = self.0.iter().find(|(known, _)| unsafe { H5Tequal(known.0, id.0) } > 0) {
+        if let Some((_, known)) = self.0.iter().find(|(known, _)| unchecked!(H5Tequal(known.0, id.0)) > 0) {
             return Ok(known.clone());
         }
         let datatype = Arc::new(describe(id, 0)?);
@@ -36,27 +36,29 @@ fn describe(id: &Id, depth: usize) -> Result<Datatype, Fault> {
     if depth > DEEPEST_NESTING {
         return Err(format!("its type is nested more than {DEEPEST_NESTING} deep"));
     }
-    let size = unsafe { H5Tget_size(id.0) };
+    let size = unchecked!(H5Tget_size(id.0));
     let base = || describe(&open!(H5Tget_super(id.0)), depth + 1).map(Box::new);
-    let member_name = |index| take_string(unsafe { H5Tget_member_name(id.0, index) });
-    let datatype = match unsafe { H5Tget_class(id.0) } {
-        H5T_INTEGER => Datatype::Integer { bits: bits(id)?, signed: unsafe { H5Tget_sign(id.0) } == H5T_SGN_2 },
+    // SAFETY: libhdf5 allocates the name for the caller.
+    let member_name = |index| unsafe { take_string(H5Tget_member_name(id.0, index)) };
+    let datatype = match unchecked!(H5Tget_class(id.0)) {
+        H5T_INTEGER => Datatype::Integer { bits: bits(id)?, signed: unchecked!(H5Tget_sign(id.0)) == H5T_SGN_2 },
         H5T_FLOAT => Datatype::Float { bits: bits(id)?, fields: float_fields(id)? },
         H5T_BITFIELD => Datatype::Bitfield(bits(id)?),
         H5T_STRING => Datatype::Text {
             size: (call!(H5Tis_variable_str(id.0)) == 0).then_some(size),
-            padding: match unsafe { H5Tget_strpad(id.0) } {
+            padding: match unchecked!(H5Tget_strpad(id.0)) {
                 H5T_STR_NULLPAD => Padding::Nulls,
                 H5T_STR_SPACEPAD => Padding::Spaces,
                 _ => Padding::NullTerminated,
             },
-            utf8: unsafe { H5Tget_cset(id.0) } == H5T_CSET_UTF8,
+            utf8: unchecked!(H5Tget_cset(id.0)) == H5T_CSET_UTF8,
         },
-        H5T_OPAQUE => Datatype::Opaque { size, tag: take_string(unsafe { H5Tget_tag(id.0) }) },
+        // SAFETY: libhdf5 allocates the tag for the caller.
+        H5T_OPAQUE => Datatype::Opaque { size, tag: unsafe { take_string(H5Tget_tag(id.0)) } },
         H5T_COMPOUND => {
             let member = |index| {
                 let datatype = describe(&open!(H5Tget_member_type(id.0, index)), depth + 1)?;
-                let offset = unsafe { H5Tget_member_offset(id.0, index) };
+                let offset = unchecked!(H5Tget_member_offset(id.0, index));
                 if offset.saturating_add(datatype.size()) > size {
                     return Err(Fault::from("a member of its type lies outside the type"));
                 }
@@ -93,19 +95,22 @@ fn describe(id: &Id, depth: usize) -> Result<Datatype, Fault> {
     if size == 0 || datatype.size() != size { Err("its type is damaged".into()) } else { Ok(datatype) }
 }
 
-fn take_string(allocated: *mut c_char) -> String {
+/// # Safety
+/// `allocated` is null, or a C string from libhdf5 that the caller has to free.
+unsafe fn take_string(allocated: *mut c_char) -> String {
     if allocated.is_null() {
         return String::new();
     }
+    // SAFETY: the caller promises a C string.
     let text = unsafe { from_c(allocated) };
-    unsafe { H5free_memory(allocated.cast()) };
+    unchecked!(H5free_memory(allocated.cast()));
     text
 }
 
 fn bits(id: &Id) -> Result<Bits, Fault> {
     let (mut low, mut high) = (H5T_PAD_ZERO, H5T_PAD_ZERO);
     call!(H5Tget_pad(id.0, &mut low, &mut high));
-    let (size, precision, order) = unsafe { (H5Tget_size(id.0), H5Tget_precision(id.0), H5Tget_order(id.0)) };
+    let (size, precision, order) = unchecked!((H5Tget_size(id.0), H5Tget_precision(id.0), H5Tget_order(id.0)));
     let offset = call!(H5Tget_offset(id.0)) as usize;
     if offset + precision > size * 8 || order == H5T_ORDER_VAX {
         return Err("its number type is damaged, or in VAX order".into());
@@ -126,7 +131,7 @@ fn float_fields(id: &Id) -> Result<FloatFields, Fault> {
         &mut f.mantissa_at,
         &mut f.mantissa_bits
     ));
-    let (bias, normalization) = unsafe { (H5Tget_ebias(id.0), H5Tget_norm(id.0)) };
+    let (bias, normalization) = unchecked!((H5Tget_ebias(id.0), H5Tget_norm(id.0)));
     let normalization = NORMALIZATIONS.iter().position(|known| *known == normalization).unwrap_or(0) as u8;
     Ok(FloatFields { bias, normalization, ..f })
 }
@@ -164,6 +169,7 @@ pub fn build(datatype: &Datatype) -> Result<Id, Fault> {
         Datatype::Enum { base, members } => {
             let id = open!(H5Tenum_create(build(base)?.0));
             for (name, value) in members {
+                assert_eq!(value.len(), base.size());
                 call!(H5Tenum_insert(id.0, to_c(name)?.as_ptr(), value.as_ptr().cast()));
             }
             id

@@ -1,5 +1,7 @@
 //! Elements that hold pointers, from libhdf5's memory to [`Value`]s and back.
 
+use std::ffi::{CStr, c_void};
+
 use hdf5_sys::h5::H5free_memory;
 
 use super::Fault;
@@ -10,53 +12,74 @@ use crate::model::{Data, Datatype, ReferenceKind, Value};
 const WORD: usize = size_of::<usize>();
 
 /// Has `read` fill a buffer of `count` elements, and takes over what libhdf5 allocated for them.
-pub fn read(
+///
+/// # Safety
+/// If `read` succeeds, it has written no more than `count` elements, as libhdf5 lays out `datatype` in memory.
+pub unsafe fn read(
     datatype: &Datatype,
     count: u64,
     targets: Option<Targets>,
-    read: impl FnOnce(*mut std::ffi::c_void) -> Result<(), Fault>,
+    read: impl FnOnce(*mut c_void) -> Result<(), Fault>,
 ) -> Result<Data, Fault> {
     let mut memory = buffer(count, datatype.size())?;
     if count > 0 {
         read(memory.as_mut_ptr().cast())?;
     }
-    if datatype.is_flat() { Ok(Data::Flat(memory)) } else { take_all(datatype, &memory, targets).map(Data::Nested) }
+    if datatype.is_flat() {
+        return Ok(Data::Flat(memory));
+    }
+    // SAFETY: each element is as libhdf5 wrote it, or is still zeros, which are null pointers.
+    unsafe { take_all(datatype, &memory, targets) }.map(Data::Nested)
 }
 
-fn take_all(datatype: &Datatype, memory: &[u8], targets: Option<Targets>) -> Result<Vec<Value>, Fault> {
+/// # Safety
+/// As for [`take`], for each element.
+unsafe fn take_all(datatype: &Datatype, memory: &[u8], targets: Option<Targets>) -> Result<Vec<Value>, Fault> {
     let mut values = Vec::with_capacity(memory.len() / datatype.size());
     for element in memory.chunks_exact(datatype.size()) {
-        values.push(take(datatype, element, targets)?);
+        // SAFETY: the caller promises it, and each element is taken once.
+        values.push(unsafe { take(datatype, element, targets)? });
     }
     Ok(values)
 }
 
-fn take(datatype: &Datatype, element: &[u8], targets: Option<Targets>) -> Result<Value, Fault> {
+/// Copies an element, and frees what it points to.
+///
+/// # Safety
+/// `element` is one of `datatype` that libhdf5 has read into memory, and it is not used again.
+unsafe fn take(datatype: &Datatype, element: &[u8], targets: Option<Targets>) -> Result<Value, Fault> {
     let bytes = |bytes: &[u8]| Value::Bytes(smallvec::SmallVec::from_slice(bytes));
-    let pointer = |index: usize| unsafe { element[index * WORD..][..WORD].as_ptr().cast::<*mut u8>().read_unaligned() };
-    let (value, allocated) = match datatype {
-        Datatype::Text { size: None, .. } if pointer(0).is_null() => return Ok(Value::Null),
-        Datatype::Text { size: None, .. } => {
-            (bytes(unsafe { std::ffi::CStr::from_ptr(pointer(0).cast()) }.to_bytes()), pointer(0))
-        }
-        Datatype::Sequence(_) if pointer(1).is_null() => return Ok(Value::Null),
-        Datatype::Sequence(base) => {
-            let memory = unsafe { std::slice::from_raw_parts(pointer(1), pointer(0).addr() * base.size()) };
-            let flat = base.is_flat();
-            (if flat { bytes(memory) } else { Value::List(take_all(base, memory, targets)?) }, pointer(1))
-        }
-        Datatype::Reference(kind) => {
-            return targets.map_or(Ok(Value::Null), |known| references::take(*kind, element, known));
-        }
-        Datatype::Array { base, .. } if !base.is_flat() => return take_all(base, element, targets).map(Value::List),
-        Datatype::Compound { members, .. } if !datatype.is_flat() => {
-            let values = members.iter().map(|m| take(&m.datatype, &element[m.offset..][..m.datatype.size()], targets));
-            return values.collect::<Result<_, _>>().map(Value::List);
-        }
-        _ => return Ok(bytes(element)),
-    };
-    unsafe { H5free_memory(allocated.cast()) };
-    Ok(value)
+    let word = |index: usize| usize::from_ne_bytes(element.as_chunks().0[index]);
+    let pointer = |index: usize| std::ptr::with_exposed_provenance_mut::<u8>(word(index));
+    // SAFETY: a string is a pointer to terminated text, and a sequence is a length and a pointer to that many elements.
+    // libhdf5 allocated both for us, and freeing them needs no lock. What is nested in an element is as valid as the
+    // element, and is visited once.
+    unsafe {
+        let (value, allocated) = match datatype {
+            Datatype::Text { size: None, .. } if pointer(0).is_null() => return Ok(Value::Null),
+            Datatype::Text { size: None, .. } => (bytes(CStr::from_ptr(pointer(0).cast()).to_bytes()), pointer(0)),
+            Datatype::Sequence(_) if pointer(1).is_null() => return Ok(Value::Null),
+            Datatype::Sequence(base) => {
+                let memory = std::slice::from_raw_parts(pointer(1), word(0) * base.size());
+                let flat = base.is_flat();
+                (if flat { bytes(memory) } else { Value::List(take_all(base, memory, targets)?) }, pointer(1))
+            }
+            Datatype::Reference(kind) => {
+                return targets.map_or(Ok(Value::Null), |known| references::take(*kind, element, known));
+            }
+            Datatype::Array { base, .. } if !base.is_flat() => {
+                return take_all(base, element, targets).map(Value::List);
+            }
+            Datatype::Compound { members, .. } if !datatype.is_flat() => {
+                let values =
+                    members.iter().map(|m| take(&m.datatype, &element[m.offset..][..m.datatype.size()], targets));
+                return values.collect::<Result<_, _>>().map(Value::List);
+            }
+            _ => return Ok(bytes(element)),
+        };
+        H5free_memory(allocated.cast());
+        Ok(value)
+    }
 }
 
 /// Lays `data` out as libhdf5 wants it, for the time that `write` runs. References point into `file`.
@@ -65,11 +88,13 @@ pub fn write(
     data: &Data,
     count: u64,
     file: &Id,
-    write: impl FnOnce(*const std::ffi::c_void) -> Result<(), Fault>,
+    write: impl FnOnce(*const c_void) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
-    let mut layout = Layout { file, buffers: Vec::new(), texts: Vec::new(), references: Vec::new() };
+    let mut layout = ElementBuffers { file, buffers: Vec::new(), texts: Vec::new(), references: Vec::new() };
     let laid_out;
     let memory = match data {
+        // libhdf5 would take these bytes for pointers.
+        Data::Flat(_) if count > 0 && !datatype.is_flat() => return Err(format!("plain bytes do not make {datatype}")),
         Data::Flat(bytes) => bytes,
         Data::Nested(values) => {
             laid_out = layout.all(datatype, values)?;
@@ -83,14 +108,14 @@ pub fn write(
 }
 
 /// Keeps alive what the laid-out elements point to.
-struct Layout<'a> {
+struct ElementBuffers<'a> {
     file: &'a Id,
     buffers: Vec<Vec<u8>>,
     texts: Vec<u8>,
     references: Vec<Vec<u8>>,
 }
 
-impl Layout<'_> {
+impl ElementBuffers<'_> {
     fn all(&mut self, datatype: &Datatype, values: &[Value]) -> Result<Vec<u8>, Fault> {
         let mut memory = buffer(values.len() as u64, datatype.size())?;
         let elements = memory.chunks_exact_mut(datatype.size());
@@ -102,7 +127,9 @@ impl Layout<'_> {
         match (datatype, value) {
             (_, Value::Null) => {}
             (Datatype::Text { size: None, .. }, Value::Bytes(text)) => self.text(element, text),
-            (Datatype::Sequence(base), Value::Bytes(bytes)) => self.sequence(element, base, bytes.to_vec()),
+            (Datatype::Sequence(base), Value::Bytes(bytes)) if base.is_flat() => {
+                self.sequence(element, base, bytes.to_vec())
+            }
             (Datatype::Sequence(base), Value::List(values)) => {
                 let memory = self.all(base, values)?;
                 self.sequence(element, base, memory);
@@ -146,8 +173,9 @@ impl Layout<'_> {
     }
 }
 
-impl Drop for Layout<'_> {
+impl Drop for ElementBuffers<'_> {
     fn drop(&mut self) {
-        self.references.iter().for_each(|element| references::release(element));
+        // SAFETY: these are the references that `put` created, each listed once.
+        self.references.iter().for_each(|element| unsafe { references::release(element) });
     }
 }

@@ -14,7 +14,7 @@ use hdf5_sys::h5o::H5Oget_comment;
 use hdf5_sys::h5p::{H5P_CRT_ORDER_TRACKED, H5P_DEFAULT, H5Pget_link_creation_order};
 use hdf5_sys::h5t::H5Tcommitted;
 
-use super::handle::{Id, buffer, call, fetch_string, from_c, open, to_c};
+use super::handle::{Id, buffer, call, fetch_string, from_buffer, open, to_c, unchecked};
 use super::headers::KnownHeaders;
 use super::references::Targets;
 use super::types::KnownTypes;
@@ -65,7 +65,9 @@ pub fn root_attribute(file: &Path, name: &str) -> Result<Option<Array>> {
         }
         let attribute = open!(H5Aopen(file.0, name.as_ptr(), H5P_DEFAULT));
         let type_id = open!(H5Aget_type(attribute.0));
-        read_attribute(&attribute, &type_id, KnownTypes::default().describe(&type_id)?, None).map(Some)
+        let datatype = KnownTypes::default().describe(&type_id)?;
+        // SAFETY: `datatype` was just made from `type_id`.
+        unsafe { read_attribute(&attribute, &type_id, datatype, None) }.map(Some)
     });
     found.map_err(|fault: Fault| input.unreadable(fault))
 }
@@ -109,7 +111,7 @@ impl Walk<'_> {
         let (kind, ordered_attributes) = self.kind(id, &mut points_elsewhere).map_err(|f| format!("{path}: {f}"))?;
         let attributes =
             self.attributes(&path, id, Some(&mut points_elsewhere)).map_err(|fault| format!("{path}{fault}"))?;
-        let comment = fetch_string(|to, size| unsafe { H5Oget_comment(id.0, to, size) })?;
+        let comment = fetch_string(|to, size| unchecked!(H5Oget_comment(id.0, to, size)))?;
         let comment = Some(comment.into_boxed_str()).filter(|comment| !comment.is_empty());
         let links = if matches!(kind, Kind::Group { .. }) {
             links(id).map_err(|f| format!("{path}: {f}"))?
@@ -163,7 +165,7 @@ impl Walk<'_> {
 
     /// Also says whether the order of the object's attributes is tracked.
     fn kind(&mut self, id: &Id, points_elsewhere: &mut bool) -> Result<(Kind, bool), Fault> {
-        match unsafe { H5Iget_type(id.0) } {
+        match unchecked!(H5Iget_type(id.0)) {
             H5I_type_t::H5I_GROUP => {
                 let (properties, mut order) = (open!(H5Gget_create_plist(id.0)), 0);
                 call!(H5Pget_link_creation_order(properties.0, &mut order));
@@ -194,7 +196,8 @@ impl Walk<'_> {
                 if dataset.bytes() > MOST_BYTES {
                     return Err(format!("its shape {:?} is impossibly large", dataset.shape));
                 }
-                let ordered = storage::describe(id, &type_id, self.input, &mut dataset)?;
+                // SAFETY: the shape and the type were just read from `id` and `type_id`.
+                let ordered = unsafe { storage::describe(id, &type_id, self.input, &mut dataset)? };
                 Ok((Kind::Dataset(dataset), ordered))
             }
             _ => {
@@ -224,12 +227,9 @@ impl Walk<'_> {
                     return Ok(None);
                 }
                 let committed = if needs_paths { self.committed(&type_id, &format!("{path}@{shown}"))? } else { None };
-                let value = read_attribute(
-                    &id,
-                    &type_id,
-                    datatype,
-                    Some(Targets { file: self.file, paths: &self.by_address }),
-                )?;
+                let targets = Targets { file: self.file, paths: &self.by_address };
+                // SAFETY: `datatype` was made from `type_id` above.
+                let value = unsafe { read_attribute(&id, &type_id, datatype, Some(targets))? };
                 Ok::<_, Fault>(Some((value, committed)))
             };
             match read().map_err(|fault| format!("@{shown}: {fault}"))? {
@@ -256,7 +256,9 @@ impl Walk<'_> {
     }
 }
 
-fn read_attribute(
+/// # Safety
+/// `datatype` describes `type_id`.
+unsafe fn read_attribute(
     id: &Id,
     type_id: &Id,
     datatype: Arc<crate::model::Datatype>,
@@ -264,7 +266,9 @@ fn read_attribute(
 ) -> Result<Array, Fault> {
     let shape = space::extent(&open!(H5Aget_space(id.0)))?.map(|(shape, _)| shape);
     let count = shape.as_ref().map_or(0, |shape| Region::whole(shape).cells());
-    let data = values::read(&datatype, count, targets, |to| Ok(_ = call!(H5Aread(id.0, type_id.0, to))))?;
+    let read = |to| Ok(_ = call!(H5Aread(id.0, type_id.0, to)));
+    // SAFETY: libhdf5 writes the attribute's `count` elements, of `type_id`.
+    let data = unsafe { values::read(&datatype, count, targets, read)? };
     Ok(Array { datatype, shape, data })
 }
 
@@ -272,6 +276,7 @@ fn read_attribute(
 fn attribute_names(object: &Id) -> Result<Vec<CString>, Fault> {
     type Names = Vec<(Option<u32>, CString)>;
     unsafe extern "C" fn add(_: hid_t, name: *const c_char, info: *const H5A_info_t, names: *mut c_void) -> herr_t {
+        // SAFETY: libhdf5 passes a C string, its record of the attribute, and the list that it was given below.
         let (name, info, names) = unsafe { (std::ffi::CStr::from_ptr(name), &*info, &mut *names.cast::<Names>()) };
         names.push(((info.corder_valid != 0).then_some(info.corder), name.to_owned()));
         0
@@ -298,6 +303,8 @@ struct Link {
 /// In creation order where the file knows it, and by name otherwise.
 fn links(group: &Id) -> Result<Vec<Link>, Fault> {
     unsafe extern "C" fn add(_: hid_t, name: *const c_char, info: *const H5L_info_t, links: *mut c_void) -> herr_t {
+        // SAFETY: libhdf5 passes a C string, its record of the link, and the list that it was given below. The union
+        // starts with the address of a hard link, and with the size of any other.
         unsafe {
             // A user-defined class is no value of the binding's enum.
             let class = (&raw const (*info).type_).cast::<c_int>().read();
@@ -324,7 +331,7 @@ impl Link {
         // The spare zeros terminate both strings, whatever the file holds.
         let mut text = buffer(self.value.saturating_add(3), 1)?;
         call!(H5Lget_val(group.0, self.name.as_ptr(), text.as_mut_ptr().cast(), self.value as usize, H5P_DEFAULT));
-        let string_at = |at: usize| unsafe { from_c(text[at..].as_ptr().cast()) };
+        let string_at = |at: usize| from_buffer(&text[at..]);
         match self.class {
             SOFT => Ok(Kind::SoftLink(string_at(0))),
             // A byte of flags, the file's name, and the object's path.

@@ -9,7 +9,7 @@ use hdf5_sys::h5d::{H5Dopen2, H5Dwrite, H5Dwrite_chunk};
 use hdf5_sys::h5p::H5P_DEFAULT;
 
 use super::backing::{Backing, Role};
-use super::handle::{Id, call, open, to_c};
+use super::handle::{Id, call, check, open, to_c, unchecked};
 use super::{Fault, driver, filters, locked, read, skeleton, space, types, values};
 use crate::model::{Data, Dataset, IndexMap, Region, Tree};
 
@@ -41,11 +41,11 @@ impl<'a> Writer<'a> {
     /// Stores a chunk that is already filtered. libhdf5 only finds it a place: the bytes are
     /// written after its lock is released.
     pub fn write_chunk(&self, object: usize, start: &[u64], skipped_filters: u32, bytes: &[u8]) -> Result<(), Fault> {
-        let place = self.with_dataset(object, |id, _| {
+        let place = self.with_dataset(object, |id, dataset| {
+            assert_eq!(start.len(), dataset.shape.len());
             self.backing.state().deferred_write = Some(((bytes.as_ptr().addr(), bytes.len()), None));
             let (start, size, from) = (start.as_ptr(), bytes.len(), bytes.as_ptr().cast());
-            let written =
-                super::handle::check(unsafe { H5Dwrite_chunk(id.0, H5P_DEFAULT, skipped_filters, start, size, from) });
+            let written = check(unchecked!(H5Dwrite_chunk(id.0, H5P_DEFAULT, skipped_filters, start, size, from)));
             let deferred = self.backing.state().deferred_write.take();
             written.map(|_| deferred.and_then(|(_, place)| place))
         })?;

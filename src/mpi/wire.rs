@@ -178,7 +178,7 @@ impl Wire {
 
 impl Drop for Wire {
     fn drop(&mut self) {
-        if self.is_broken {
+        if self.is_broken || self.is_busy() {
             // MPI may still use the buffers.
             std::mem::forget((std::mem::take(&mut self.sending), std::mem::take(&mut self.receiving)));
         } else if !mpi::is_finalized() {
