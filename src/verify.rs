@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use crate::codec;
 use crate::convention::{Overlap, Shape};
-use crate::copy::{Jobs, Tiling};
+use crate::copy::{Jobs, TileGrid};
 use crate::error::{Error, ErrorKind, Result};
-use crate::gather::{Canvas, Gather, Route, Scratch, Source, Unit};
+use crate::gather::{Canvas, Gather, PartDataset, ReadPath, Scratch, Unit};
 use crate::h5::{has_filter, only_library_has};
 use crate::model::{Attribute, Dataset, IndexMap, Kind, Object, Part, Region, UNLIMITED, Value};
 use crate::plan::{Arrangement, Origin, Placed, Plan, describe};
@@ -67,9 +67,9 @@ impl Verifier<'_> {
                 .dataset(path)
                 .filter(fits)
                 .ok_or_else(|| self.differs(format_args!("{path} is missing, or of another type or shape")))?;
-            jobs.add_share(placed, Tiling::by_parts(plan, placed, actual), team, self.progress);
+            jobs.add_share(placed, TileGrid::by_parts(plan, placed, actual), team, self.progress);
         }
-        let gather = Gather::new(self.plan.clone(), Route::Checking, self.workers);
+        let gather = Gather::new(self.plan.clone(), ReadPath::Checking, self.workers);
         self.workers.run(jobs.threads(self.workers), jobs.count(), |scratch, job| {
             progress::check(self.progress)?;
             let Some((placed, tile)) = jobs.get(job) else { return Ok(()) };
@@ -177,7 +177,7 @@ impl Verifier<'_> {
     }
 
     fn compare_tile(&self, gather: &Gather, placed: &Placed, tile: &Region, scratch: &mut Scratch) -> Result<()> {
-        let merged = Source::find(self.plan.parts.len(), self.merged, self.plan.path(placed))?;
+        let merged = PartDataset::find(self.plan.parts.len(), self.merged, self.plan.path(placed))?;
         let actual = merged.dataset;
         let mut remaining = Vec::new();
         let chunks =
@@ -203,7 +203,7 @@ impl Verifier<'_> {
         &self,
         gather: &Gather,
         placed: &Placed,
-        merged: Source,
+        merged: PartDataset,
         cells: &Region,
         scratch: &mut Scratch,
     ) -> Result<bool> {
@@ -241,7 +241,7 @@ impl Verifier<'_> {
         &self,
         gather: &Gather,
         placed: &Placed,
-        merged: Source,
+        merged: PartDataset,
         cells: &Region,
         scratch: &mut Scratch,
     ) -> Result<()> {

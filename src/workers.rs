@@ -16,7 +16,7 @@ const DEFAULT_MEMORY: u64 = 512 << 20;
 /// Enough calls in flight to hide a network's latency.
 const THREADS_ON_SLOW_STORAGE: usize = 32;
 /// A worker may hold a part, the same part in libhdf5, and a virtual source of it.
-const DESCRIPTORS_A_THREAD: usize = 4;
+const DESCRIPTORS_PER_THREAD: usize = 4;
 
 #[derive(Clone)]
 pub struct Workers {
@@ -128,7 +128,7 @@ impl Workers {
     /// The threads for work in which so many calls should wait at once.
     pub fn threads_hiding(&self, waits: usize) -> usize {
         let wanted = if self.threads_are_fixed { self.cores } else { self.cores.max(waits) };
-        wanted.min(self.descriptors / DESCRIPTORS_A_THREAD).max(1)
+        wanted.min(self.descriptors / DESCRIPTORS_PER_THREAD).max(1)
     }
 
     /// The share of one of `count` threads that each work alone.

@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use serde::{Deserialize, Serialize};
 
 use super::relay::Relay;
-use super::{Copier, Jobs, Sink, Tiling};
+use super::{Copier, Jobs, Sink, TileGrid};
 use crate::codec;
 use crate::error::Result;
-use crate::gather::{Canvas, Route, Scratch};
+use crate::gather::{Canvas, ReadPath, Scratch};
 use crate::h5::{Writer, has_filter, only_library_has};
 use crate::model::{Data, Dims, Region, Storage};
 use crate::plan::Placed;
@@ -56,7 +56,7 @@ impl Copier<'_> {
         for placed in &plan.placed {
             let dataset = plan.dataset(placed);
             if matches!(dataset.storage, Storage::Chunks(_) | Storage::Indirect) && !dataset.is_empty() {
-                jobs.add_share(placed, Tiling::new(plan, placed, dataset), team, self.progress);
+                jobs.add_share(placed, TileGrid::new(plan, placed, dataset), team, self.progress);
             }
         }
         let relay = Relay::new(LARGEST_BATCH.min(plan.budget.for_tiles() / 16));
@@ -135,7 +135,7 @@ impl Copier<'_> {
         let needs_library = filters.iter().any(only_library_has);
         let has_all_filters = || filters.iter().all(has_filter);
         if !dataset.datatype.is_flat()
-            || (needs_library || self.gather.reader.route() == Route::Library) && has_all_filters()
+            || (needs_library || self.gather.reader.read_path() == ReadPath::Library) && has_all_filters()
         {
             let regions = if at_once { vec![tile] } else { remaining.iter().map(|(_, cells)| cells).collect() };
             return regions
@@ -180,7 +180,7 @@ impl Copier<'_> {
         let output = &plan.dataset(placed).creation;
         let can_recode = || output.filters.iter().all(|filter| has_filter(filter) && !codec::is_lossy(filter));
         let Some(copies) =
-            plan.ready_chunk(placed, cells, output).filter(|_| reader.route() == Route::Tuned || !can_recode())
+            plan.ready_chunk(placed, cells, output).filter(|_| reader.read_path() == ReadPath::Tuned || !can_recode())
         else {
             return Ok(None);
         };

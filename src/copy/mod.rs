@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use jobs::Jobs;
 pub use spans::OWNERSHIP_STEP;
-pub use tiles::Tiling;
+pub use tiles::TileGrid;
 
 use crate::error::{Error, Result};
 use crate::gather::Gather;

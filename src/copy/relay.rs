@@ -10,11 +10,11 @@ use crate::workers::lock;
 pub struct Relay<T> {
     /// The bytes that make a batch. While one is on its way, the next may fill.
     batch: u64,
-    state: Mutex<State<T>>,
+    state: Mutex<RelayState<T>>,
     changed: Condvar,
 }
 
-struct State<T> {
+struct RelayState<T> {
     items: Vec<T>,
     bytes: u64,
     /// The workers' result, once they have ended.
@@ -24,7 +24,7 @@ struct State<T> {
 
 impl<T: Message + Send> Relay<T> {
     pub fn new(batch: u64) -> Self {
-        let state = State { items: Vec::new(), bytes: 0, outcome: None, is_closed: false };
+        let state = RelayState { items: Vec::new(), bytes: 0, outcome: None, is_closed: false };
         Self { batch, state: Mutex::new(state), changed: Condvar::new() }
     }
 
@@ -92,11 +92,11 @@ impl<T: Message + Send> Relay<T> {
         }
     }
 
-    fn wait_until(&self, is_ready: impl Fn(&State<T>) -> bool) -> MutexGuard<'_, State<T>> {
+    fn wait_until(&self, is_ready: impl Fn(&RelayState<T>) -> bool) -> MutexGuard<'_, RelayState<T>> {
         self.changed.wait_while(lock(&self.state), |state| !is_ready(state)).unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn update(&self, change: impl FnOnce(&mut State<T>)) {
+    fn update(&self, change: impl FnOnce(&mut RelayState<T>)) {
         change(&mut lock(&self.state));
         self.changed.notify_all();
     }

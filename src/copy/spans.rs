@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use super::{Copier, Jobs, Sink, Tiling};
+use super::{Copier, Jobs, Sink, TileGrid};
 use crate::error::Result;
 use crate::gather::{Canvas, Scratch};
 use crate::model::Tree;
@@ -34,9 +34,9 @@ impl Copier<'_> {
             let (Some(offset), dataset) = (offsets[placed.object], plan.dataset(placed)) else { continue };
             let (bytes, size) = (owned(offset, dataset.bytes()), dataset.datatype.size() as u64);
             if !bytes.is_empty() {
-                let tiling = Tiling::in_place(plan, placed, dataset);
-                let tiles = tiling.holding(bytes.start / size..bytes.end.div_ceil(size));
-                jobs.add(placed, tiling, tiles);
+                let grid = TileGrid::in_place(plan, placed, dataset);
+                let tiles = grid.holding(bytes.start / size..bytes.end.div_ceil(size));
+                jobs.add(placed, grid, tiles);
             }
         }
         self.workers.run(jobs.threads(self.workers), jobs.count(), |(buffer, scratch): &mut (Vec<u8>, Scratch), job| {

@@ -13,11 +13,11 @@ use crate::plan::{Origin, Placed, Plan};
 pub const GOOD_TILE: u64 = 1 << 20;
 const SMALLEST_TILE: u64 = 64 << 10;
 /// A worker may hold a tile, a piece's share of it, and a copy to compare or compress.
-const BUFFERS_A_WORKER: u64 = 3;
+const BUFFERS_PER_WORKER: u64 = 3;
 
 /// The tiles of one dataset, numbered in the order in which to take them.
 #[derive(PartialEq)]
-pub struct Tiling {
+pub struct TileGrid {
     whole: Region,
     cell_size: u64,
     tile: Dims,
@@ -33,7 +33,7 @@ pub struct Tiling {
     pub shares_chunks: bool,
 }
 
-impl Tiling {
+impl TileGrid {
     /// `output` gives the chunks, which tiles never cut. Without chunks, each tile is one stretch of the file.
     pub fn new(plan: &Plan, placed: &Placed, output: &Dataset) -> Self {
         Self::in_panels(plan, placed, output, &plan.dataset(placed).shape, with_copies(plan))
@@ -151,7 +151,7 @@ impl Tiling {
 }
 
 fn with_copies(plan: &Plan) -> u64 {
-    plan.budget.for_tiles() / BUFFERS_A_WORKER
+    plan.budget.for_tiles() / BUFFERS_PER_WORKER
 }
 
 fn cells(shape: &[u64]) -> u64 {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::gather::{Gather, Route, Scratch};
+use crate::gather::{Gather, ReadPath, Scratch};
 use crate::model::{Datatype, Part, path};
 use crate::plan::Plan;
 use crate::workers::Workers;
@@ -59,7 +59,7 @@ pub fn time_text_differs(plan: &Plan) -> bool {
 
 /// The names of the small replicated datasets that differ. A plan compares only attributes.
 fn differing_datasets<'a>(plan: &'a Arc<Plan>, workers: &Workers) -> impl Iterator<Item = &'a str> + use<'a> {
-    let (gather, mut scratch) = (Gather::new(plan.clone(), Route::Tuned, workers), Scratch::default());
+    let (gather, mut scratch) = (Gather::new(plan.clone(), ReadPath::Tuned, workers), Scratch::default());
     let clocks = plan.placed.iter().filter(|placed| placed.is_replicated());
     clocks
         .filter(|placed| (1..=LARGEST_CLOCK).contains(&plan.dataset(placed).bytes()))

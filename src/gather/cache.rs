@@ -58,18 +58,18 @@ pub type ChunkKey = (usize, usize, u64);
 /// Holds a decoded chunk until all its cells are used, or until room is needed.
 pub struct ChunkCache {
     capacity: u64,
-    state: Mutex<Chunks>,
+    state: Mutex<CachedChunks>,
 }
 
 #[derive(Default)]
-struct Chunks {
-    entries: HashMap<ChunkKey, Entry>,
+struct CachedChunks {
+    entries: HashMap<ChunkKey, CachedChunk>,
     by_last_use: BTreeMap<u64, ChunkKey>,
     clock: u64,
     bytes: u64,
 }
 
-struct Entry {
+struct CachedChunk {
     cells: Arc<OnceLock<Result<Arc<Data>>>>,
     bytes: u64,
     unused_cells: u64,
@@ -92,7 +92,7 @@ impl ChunkCache {
     ) -> Result<Arc<Data>> {
         let cells = {
             let state = &mut *lock(&self.state);
-            let new = || Entry { cells: Arc::default(), bytes, unused_cells: wanted, last_use: 0 };
+            let new = || CachedChunk { cells: Arc::default(), bytes, unused_cells: wanted, last_use: 0 };
             let mut entry = state.remove(&key).unwrap_or_else(new);
             let cells = entry.cells.clone();
             entry.unused_cells = entry.unused_cells.saturating_sub(used);
@@ -101,7 +101,7 @@ impl ChunkCache {
                 state.clock += 1;
                 state.bytes += bytes;
                 state.by_last_use.insert(state.clock, key);
-                state.entries.insert(key, Entry { last_use: state.clock, ..entry });
+                state.entries.insert(key, CachedChunk { last_use: state.clock, ..entry });
             }
             cells
         };
@@ -113,7 +113,7 @@ impl ChunkCache {
     }
 }
 
-impl Chunks {
+impl CachedChunks {
     fn shrink_to(&mut self, bytes: u64) {
         while self.bytes > bytes
             && let Some((_, &oldest)) = self.by_last_use.first_key_value()
@@ -122,7 +122,7 @@ impl Chunks {
         }
     }
 
-    fn remove(&mut self, key: &ChunkKey) -> Option<Entry> {
+    fn remove(&mut self, key: &ChunkKey) -> Option<CachedChunk> {
         let entry = self.entries.remove(key)?;
         self.by_last_use.remove(&entry.last_use);
         self.bytes -= entry.bytes;

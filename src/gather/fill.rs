@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::{Canvas, Reader, Route, Scratch, Source, Unit, sum};
+use super::{Canvas, PartDataset, ReadPath, Reader, Scratch, Unit, sum};
 use crate::convention::{Overlap, Piece};
 use crate::error::{Error, Result};
 use crate::model::{Array, Data, Dims, Region, Value};
@@ -25,8 +25,8 @@ struct Contest<U> {
 }
 
 impl Gather {
-    pub fn new(plan: Arc<Plan>, route: Route, workers: &Workers) -> Self {
-        Self { plan, reader: Reader::new(route, workers) }
+    pub fn new(plan: Arc<Plan>, read_path: ReadPath, workers: &Workers) -> Self {
+        Self { plan, reader: Reader::new(read_path, workers) }
     }
 
     /// The cells `region` of a dataset, with the fill value in its holes.
@@ -84,8 +84,8 @@ impl Gather {
         }
     }
 
-    pub fn source(&self, placed: &Placed, part: usize) -> Result<Source<'_>> {
-        Source::find(part, &self.plan.parts[part], self.plan.path(placed))
+    pub fn source(&self, placed: &Placed, part: usize) -> Result<PartDataset<'_>> {
+        PartDataset::find(part, &self.plan.parts[part], self.plan.path(placed))
     }
 
     /// The global cells `region` as one piece holds them.
@@ -260,7 +260,7 @@ impl Gather {
     }
 
     fn id_of(&self, index: &IdIndex, part: usize, row: Row) -> Result<Array> {
-        let ids = Source::find(part, &self.plan.parts[part], &index.path)?;
+        let ids = PartDataset::find(part, &self.plan.parts[part], &index.path)?;
         let cell = ids.dataset.whole().with_axis(0, row.local, row.local + 1);
         let data = Data::Flat(self.reader.read_new(ids, &cell, None, &mut Scratch::default())?);
         Ok(Array { datatype: ids.dataset.datatype.clone(), shape: Some(Dims::new()), data })

@@ -8,5 +8,5 @@ mod sum;
 
 pub use canvas::{Canvas, Unit};
 pub use fill::Gather;
-pub use reader::{Reader, Route, Scratch, Source, read_whole};
+pub use reader::{PartDataset, ReadPath, Reader, Scratch, read_whole};
 pub use sum::can_sum;

@@ -18,7 +18,7 @@ use crate::workers::Workers;
 const FILE_IN_LIBRARY: u64 = 640 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
+pub enum ReadPath {
     /// From the addresses that the scan found, with our own codecs, wherever that is possible.
     Tuned,
     /// From where libhdf5 finds the cells, for verifying. It decodes on one thread, so of the chunks that our
@@ -28,7 +28,7 @@ pub enum Route {
     Library,
 }
 
-impl Route {
+impl ReadPath {
     pub fn of(options: &Options) -> Self {
         if options.through_libhdf5 { Self::Library } else { Self::Tuned }
     }
@@ -36,7 +36,7 @@ impl Route {
 
 /// A dataset in a part.
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
+pub struct PartDataset<'a> {
     /// Tells this part from the others that the same reader reads.
     pub key: usize,
     pub part: &'a Part,
@@ -44,7 +44,7 @@ pub struct Source<'a> {
     pub dataset: &'a Dataset,
 }
 
-impl<'a> Source<'a> {
+impl<'a> PartDataset<'a> {
     pub fn find(key: usize, part: &'a Part, path: &str) -> Result<Self> {
         let found = part.paths.get_index_of(path).and_then(|object| Some((object, part.objects[object].dataset()?)));
         let (object, dataset) = found.ok_or_else(|| part.fault(format_args!("there is no dataset {path}")))?;
@@ -74,7 +74,7 @@ pub struct Scratch {
 }
 
 pub struct Reader {
-    route: Route,
+    read_path: ReadPath,
     files: Handles<usize, File>,
     files_in_library: Handles<usize, Arc<OpenFile>>,
     datasets: Handles<(usize, usize), OpenDataset>,
@@ -86,14 +86,14 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(route: Route, workers: &Workers) -> Self {
+    pub fn new(read_path: ReadPath, workers: &Workers) -> Self {
         let memory = workers.budget().for_chunks();
-        let for_files = memory / if route == Route::Tuned { 16 } else { 3 };
+        let for_files = memory / if read_path == ReadPath::Tuned { 16 } else { 3 };
         let in_library = (workers.descriptors / 8).min((for_files / FILE_IN_LIBRARY) as usize);
         let (cheap_gap, largest_read) =
             if workers.storage_is_slow() { (256 << 10, 2 << 20) } else { (4 << 10, 256 << 10) };
         Self {
-            route,
+            read_path,
             files: Handles::new(workers.descriptors / 2),
             files_in_library: Handles::new(in_library),
             datasets: Handles::new(in_library),
@@ -103,8 +103,8 @@ impl Reader {
         }
     }
 
-    pub fn route(&self) -> Route {
-        self.route
+    pub fn read_path(&self) -> ReadPath {
+        self.read_path
     }
 
     /// Closes all files, and keeps at most `kept` bytes of decoded chunks.
@@ -119,17 +119,19 @@ impl Reader {
     /// if it cannot say that, decoded chunks stay until room is needed.
     pub fn read<U: Unit>(
         &self,
-        source: Source,
+        source: PartDataset,
         region: &Region,
         owned: Option<&Region>,
         to: &mut Canvas<U>,
         scratch: &mut Scratch,
     ) -> Result<()> {
         let dataset = source.dataset;
-        match (&dataset.storage, &dataset.creation.chunk, self.route) {
+        match (&dataset.storage, &dataset.creation.chunk, self.read_path) {
             (Storage::Broken(cause), ..) => return Err(source.unreadable(cause)),
-            (Storage::Unallocated, _, Route::Tuned) => to.fill(&region.shape(), U::of(&dataset.unwritten_value().data)),
-            (&Storage::Contiguous(offset), _, Route::Tuned) => {
+            (Storage::Unallocated, _, ReadPath::Tuned) => {
+                to.fill(&region.shape(), U::of(&dataset.unwritten_value().data))
+            }
+            (&Storage::Contiguous(offset), _, ReadPath::Tuned) => {
                 self.read_plain(source, offset, &dataset.whole(), region, to, scratch)?
             }
             (_, Some(shape), _) => {
@@ -146,14 +148,14 @@ impl Reader {
     /// The cells `region` of the source, in a buffer of their own.
     pub fn read_new<U: Unit>(
         &self,
-        source: Source,
+        source: PartDataset,
         region: &Region,
         owned: Option<&Region>,
         scratch: &mut Scratch,
     ) -> Result<Vec<U>> {
         let (width, dataset) = (U::width(&source.dataset.datatype), source.dataset);
-        let is_plain =
-            self.route == Route::Tuned && dataset.datatype.is_flat() || matches!(dataset.storage, Storage::Broken(_));
+        let is_plain = self.read_path == ReadPath::Tuned && dataset.datatype.is_flat()
+            || matches!(dataset.storage, Storage::Broken(_));
         if !is_plain && dataset.creation.chunk.is_none() {
             return self.read_in_library(source, region).map(U::from_data);
         }
@@ -165,7 +167,7 @@ impl Reader {
     /// Reads from an unfiltered array that holds the cells `stored`, from `offset` in the file.
     fn read_plain<U: Unit>(
         &self,
-        source: Source,
+        source: PartDataset,
         offset: u64,
         stored: &Region,
         region: &Region,
@@ -203,7 +205,7 @@ impl Reader {
 
     fn read_chunk<U: Unit>(
         &self,
-        source: Source,
+        source: PartDataset,
         chunk: &Region,
         wanted: &Region,
         owned: Option<&Region>,
@@ -212,8 +214,8 @@ impl Reader {
     ) -> Result<()> {
         let (dataset, filters) = (source.dataset, &source.dataset.creation.filters);
         let is_first = chunk.start.iter().all(|&at| at == 0);
-        let by_codec = (self.route == Route::Tuned
-            || self.route == Route::Checking && !is_first && !filters.is_empty())
+        let by_codec = (self.read_path == ReadPath::Tuned
+            || self.read_path == ReadPath::Checking && !is_first && !filters.is_empty())
             && dataset.datatype.is_flat()
             && dataset.storage != Storage::Indirect
             && filters.iter().all(codec::is_ours);
@@ -240,7 +242,7 @@ impl Reader {
         };
         let needed = owned.map_or(u64::MAX, |owned| owned.intersection(chunk).map_or(0, |common| common.cells()));
         match dataset.stored_chunk(&chunk.start) {
-            None if self.route == Route::Tuned && dataset.is_blank(wanted) => {
+            None if self.read_path == ReadPath::Tuned && dataset.is_blank(wanted) => {
                 to.fill(&wanted.shape(), U::of(&dataset.unwritten_value().data))
             }
             Some(stored) if by_codec && filters.is_empty() && stored.size == bytes => {
@@ -263,7 +265,7 @@ impl Reader {
     }
 
     /// The cells of a chunk, in the scratch's buffer.
-    fn decode(&self, source: Source, chunk: &Region, scratch: &mut Scratch) -> Result<Data> {
+    fn decode(&self, source: PartDataset, chunk: &Region, scratch: &mut Scratch) -> Result<Data> {
         let (dataset, mut bytes) = (source.dataset, std::mem::take(scratch.bytes()));
         let Some(skipped) = self.read_stored(source, &chunk.start, &mut bytes)? else {
             return Ok(Data::Flat(dataset.unwritten_value().bytes().repeat(chunk.cells() as usize)));
@@ -275,8 +277,8 @@ impl Reader {
 
     /// Reads the chunk at `start` as it is stored, and returns the mask of its skipped filters. `None` if it was
     /// never written.
-    pub fn read_stored(&self, source: Source, start: &[u64], to: &mut Vec<u8>) -> Result<Option<u32>> {
-        if self.route != Route::Tuned || source.dataset.storage == Storage::UnlistedChunks {
+    pub fn read_stored(&self, source: PartDataset, start: &[u64], to: &mut Vec<u8>) -> Result<Option<u32>> {
+        if self.read_path != ReadPath::Tuned || source.dataset.storage == Storage::UnlistedChunks {
             let dataset = self.in_library(source)?;
             let found = dataset.read_chunk(start).map_err(|cause| {
                 dataset.file().blame(source.unreadable(format_args!("the chunk at {start:?}: {cause}")))
@@ -291,7 +293,7 @@ impl Reader {
         self.read_bytes(source, stored.offset, to).map(|()| Some(stored.skipped_filters))
     }
 
-    fn read_bytes(&self, source: Source, offset: u64, to: &mut [u8]) -> Result<()> {
+    fn read_bytes(&self, source: PartDataset, offset: u64, to: &mut [u8]) -> Result<()> {
         let path = &source.part.path;
         let file = self.files.get(source.key, || {
             let (file, metadata) = crate::sys::open_to_read(path).map_err(|cause| Error::unreadable(path, cause))?;
@@ -303,7 +305,7 @@ impl Reader {
         })
     }
 
-    fn read_in_library(&self, source: Source, region: &Region) -> Result<Data> {
+    fn read_in_library(&self, source: PartDataset, region: &Region) -> Result<Data> {
         let dataset = self.in_library(source)?;
         dataset.read(region).map_err(|cause| {
             let lacking = source.dataset.creation.filters.iter().find(|filter| !crate::h5::has_filter(filter));
@@ -315,7 +317,7 @@ impl Reader {
         })
     }
 
-    fn in_library(&self, source: Source) -> Result<Arc<OpenDataset>> {
+    fn in_library(&self, source: PartDataset) -> Result<Arc<OpenDataset>> {
         self.datasets.get((source.key, source.object), || {
             let file = self.files_in_library.get(source.key, || OpenFile::open(source.part))?;
             file.dataset(&source.part.paths[source.object], &source.part.objects[source.object], source.dataset)
@@ -338,8 +340,8 @@ impl Scratch {
 pub fn read_whole(part: &Part, path: &str, workers: &Workers) -> Result<Array> {
     /// Deflate shrinks data at most 1032 times.
     const BEST_RATIO: u64 = 1100;
-    let source = Source::find(0, part, path)?;
-    let (dataset, reader, scratch) = (source.dataset, Reader::new(Route::Tuned, workers), &mut Scratch::default());
+    let source = PartDataset::find(0, part, path)?;
+    let (dataset, reader, scratch) = (source.dataset, Reader::new(ReadPath::Tuned, workers), &mut Scratch::default());
     if dataset.bytes() > workers.memory.max(part.stamp.size.saturating_mul(BEST_RATIO)) {
         return Err(part.fault(format_args!("{path} describes the decomposition, but is far larger than the file")));
     }

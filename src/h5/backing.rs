@@ -28,14 +28,14 @@ pub enum Role {
 #[derive(Debug)]
 pub struct Backing {
     pub role: Role,
-    state: Mutex<State>,
+    state: Mutex<BackingState>,
     read_has_failed: AtomicBool,
 }
 
 type DeferredRead = (u64, Range<usize>);
 
 #[derive(Debug, Default)]
-pub struct State {
+pub struct BackingState {
     pub length: u64,
     /// Stretches of a read-only file that are in memory, by offset.
     pub fetched: Vec<(u64, Vec<u8>)>,
@@ -53,7 +53,11 @@ pub struct State {
 
 impl Backing {
     pub fn new(role: Role, length: u64) -> Self {
-        Self { role, state: Mutex::new(State { length, ..State::default() }), read_has_failed: AtomicBool::new(false) }
+        Self {
+            role,
+            state: Mutex::new(BackingState { length, ..BackingState::default() }),
+            read_has_failed: AtomicBool::new(false),
+        }
     }
 
     pub fn is_output(&self) -> bool {
@@ -84,7 +88,7 @@ impl Backing {
         })
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, BackingState> {
         crate::workers::lock(&self.state)
     }
 
@@ -124,7 +128,7 @@ impl Backing {
     }
 
     fn read_fetched(&self, offset: u64, to: &mut [u8]) -> bool {
-        let State { fetched, used, .. } = &mut *self.state();
+        let BackingState { fetched, used, .. } = &mut *self.state();
         for (start, bytes) in fetched.iter() {
             if let Some(found) = offset.checked_sub(*start).and_then(|at| bytes.get(at as usize..)?.get(..to.len())) {
                 to.copy_from_slice(found);

@@ -5,14 +5,14 @@ use std::ops::Range;
 use super::Input;
 use super::backing::BLOCK;
 use super::input::HEAD;
-use super::walk::{self, Known};
+use super::walk::{self, KnownObjects};
 use crate::error::Result;
 use crate::model::Part;
 
 /// Scans one file after another. What it remembers of earlier files saves time, and never changes a result.
 #[derive(Default)]
 pub struct Scanner {
-    known: Known,
+    known: KnownObjects,
     /// Where the last part had metadata beyond its head.
     blocks: Vec<u64>,
 }

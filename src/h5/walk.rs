@@ -29,12 +29,12 @@ const LARGEST_ELEMENT: usize = 64 << 20;
 
 /// What earlier files have shown.
 #[derive(Default)]
-pub struct Known {
+pub struct KnownObjects {
     types: KnownTypes,
     headers: KnownHeaders,
 }
 
-pub fn describe(input: &Input, Known { types, headers }: &mut Known) -> Result<Tree, Fault> {
+pub fn describe(input: &Input, KnownObjects { types, headers }: &mut KnownObjects) -> Result<Tree, Fault> {
     locked(|| {
         let mut walk = Walk {
             input,
@@ -292,7 +292,7 @@ const SOFT: c_int = 1;
 const EXTERNAL: c_int = 64;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Link {
+struct GroupLink {
     order: Option<i64>,
     name: CString,
     class: c_int,
@@ -301,7 +301,7 @@ struct Link {
 }
 
 /// In creation order where the file knows it, and by name otherwise.
-fn links(group: &Id) -> Result<Vec<Link>, Fault> {
+fn links(group: &Id) -> Result<Vec<GroupLink>, Fault> {
     unsafe extern "C" fn add(_: hid_t, name: *const c_char, info: *const H5L_info_t, links: *mut c_void) -> herr_t {
         // SAFETY: libhdf5 passes a C string, its record of the link, and the list that it was given below. The union
         // starts with the address of a hard link, and with the size of any other.
@@ -311,7 +311,7 @@ fn links(group: &Id) -> Result<Vec<Link>, Fault> {
             let size = || (&raw const (*info).u).cast::<usize>().read() as u64;
             let value = if class == HARD { compat::address_in(&(*info).u) } else { size() };
             let order = ((*info).corder_valid != 0).then_some((*info).corder);
-            (*links.cast::<Vec<Link>>()).push(Link {
+            (*links.cast::<Vec<GroupLink>>()).push(GroupLink {
                 order,
                 name: std::ffi::CStr::from_ptr(name).to_owned(),
                 class,
@@ -320,13 +320,13 @@ fn links(group: &Id) -> Result<Vec<Link>, Fault> {
         }
         0
     }
-    let mut links: Vec<Link> = Vec::new();
+    let mut links: Vec<GroupLink> = Vec::new();
     call!(H5Literate(group.0, H5_INDEX_NAME, H5_ITER_NATIVE, &mut 0, Some(add), (&raw mut links).cast()));
     links.sort_unstable();
     Ok(links)
 }
 
-impl Link {
+impl GroupLink {
     fn target(&self, group: &Id) -> Result<Kind, Fault> {
         // The spare zeros terminate both strings, whatever the file holds.
         let mut text = buffer(self.value.saturating_add(3), 1)?;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{Cells, Placement, placement};
 use crate::convention::Piece;
 use crate::error::{Error, ErrorKind, Result};
-use crate::gather::{Gather, Route, Scratch, Unit};
+use crate::gather::{Gather, ReadPath, Scratch, Unit};
 use crate::model::{Dims, IndexMap, Region, Value};
 use crate::plan::{Coverage, Placed, Plan};
 use crate::progress;
@@ -99,7 +99,7 @@ pub(super) fn check(plan: &Arc<Plan>, session: &Session) -> Result<GhostCheck> {
     let pieces = blocks.filter_map(|placed| Some((placed, &**placed.coverage()?)));
     let pieces =
         pieces.flat_map(|(placed, coverage)| coverage.pieces.iter().map(move |piece| (placed, coverage, piece)));
-    let gather = &Gather::new(plan.clone(), Route::Tuned, &session.workers);
+    let gather = &Gather::new(plan.clone(), ReadPath::Tuned, &session.workers);
     let halos = pieces.map(|(placed, coverage, piece)| Halo { gather, session, placed, coverage, piece });
     let halos = halos.filter(|halo| halo.cells() > 0).collect_vec();
     session.progress.planned(halos.iter().map(Halo::bytes).fold(0, u64::saturating_add));

@@ -8,7 +8,7 @@ use smallvec::smallvec;
 
 use super::slice::Lattice;
 use crate::error::{Result, caught};
-use crate::gather::{Canvas, Gather, Route, Scratch, Unit};
+use crate::gather::{Canvas, Gather, ReadPath, Scratch, Unit};
 use crate::model::{Dataset, Dims, Region, strides};
 use crate::plan::{Placed, Plan};
 use crate::session::Session;
@@ -41,7 +41,7 @@ impl Source {
         let workers = &session.workers;
 
         Self {
-            gather: Gather::new(plan, Route::of(session.options), workers),
+            gather: Gather::new(plan, ReadPath::of(session.options), workers),
             threads: workers.threads(),
             workers: workers.with_new_pool(),
             cheapest_tile: if workers.storage_is_slow() { 16 << 10 } else { 256 << 10 },

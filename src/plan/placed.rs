@@ -235,7 +235,7 @@ impl<'a> Placer<'a> {
     /// Checks that the pieces are of one type, and describes the whole. `first` stands in if there is no piece.
     fn merged_dataset(&self, path: &str, placed: &Placed, shape: Dims, first: &Dataset) -> Result<Dataset> {
         let holder = |index: usize| {
-            Ok((&self.parts[index], crate::gather::Source::find(index, &self.parts[index], path)?.dataset))
+            Ok((&self.parts[index], crate::gather::PartDataset::find(index, &self.parts[index], path)?.dataset))
         };
         let holders: Vec<(&Part, &Dataset)> = placed.parts().into_iter().map(holder).collect::<Result<_>>()?;
         let model = holders.first().map_or(first, |holder| holder.1);

@@ -8,7 +8,7 @@ use itertools::{Itertools, izip};
 
 use super::staging::Staged;
 use crate::error::Result;
-use crate::gather::{Canvas, Gather, Route, Scratch, Source, Unit};
+use crate::gather::{Canvas, Gather, PartDataset, ReadPath, Scratch, Unit};
 use crate::model::{Array, Dataset, Dims, Kind, Object, Part, Region, Value};
 use crate::plan::{Placed, Plan};
 use crate::session::Session;
@@ -53,10 +53,10 @@ pub fn has_only_gained_records(plan: &Arc<Plan>, old: &Part, session: &Session, 
     }
     let workers = &session.workers;
     let compare_share = || {
-        let gather = Gather::new(plan.clone(), Route::Checking, workers);
+        let gather = Gather::new(plan.clone(), ReadPath::Checking, workers);
         let scratch = &mut Scratch::default();
         for (turn, placed) in plan.placed.iter().enumerate() {
-            let source = Source::find(plan.parts.len(), old, plan.path(placed))?;
+            let source = PartDataset::find(plan.parts.len(), old, plan.path(placed))?;
             if source.dataset.is_empty() {
                 continue;
             }
@@ -142,7 +142,7 @@ fn tile_shape(dataset: &Dataset, holder: &Part, bytes: u64) -> Dims {
 fn are_cells_equal<U: Unit>(
     gather: &Gather,
     placed: &Placed,
-    old: Source,
+    old: PartDataset,
     cells: &Region,
     scratch: &mut Scratch,
 ) -> Result<bool> {

@@ -20,7 +20,7 @@ use super::{growth, links, skip};
 use crate::copy::Copier;
 use crate::discover::FoundSet;
 use crate::error::{Error, ErrorKind, Result};
-use crate::gather::{Gather, Route};
+use crate::gather::{Gather, ReadPath};
 use crate::model::{Part, Stamp};
 use crate::options::Size;
 use crate::plan::Plan;
@@ -224,7 +224,7 @@ impl SetRun<'_> {
         tree.objects[0].attributes = tree.objects[0].attributes.iter().cloned().chain([record.attribute()]).collect();
         session.progress.planned((record.bytes / team.size() as u64).saturating_mul(1 + u64::from(record.verified)));
         let (workers, progress) = (&session.workers, session.progress);
-        let gather = Gather::new(plan.clone(), Route::of(options), workers);
+        let gather = Gather::new(plan.clone(), ReadPath::of(options), workers);
         let raw_chunks = Copier {
             gather: &gather,
             workers,

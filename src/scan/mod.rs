@@ -22,17 +22,17 @@ use crate::workers::{Workers, lock};
 const LARGEST_BATCH: usize = 64;
 /// A helper takes about as long to start as this many parts take to scan.
 const PARTS_WORTH_A_HELPER: usize = 48;
-const DESCRIPTORS_A_HELPER: usize = 8;
+const DESCRIPTORS_PER_HELPER: usize = 8;
 
 /// The places where a batch of parts can be scanned.
 pub struct Scanners {
     command: Vec<OsString>,
     fewest_parts: usize,
-    state: Mutex<State>,
+    pool: Mutex<HelperPool>,
     here: Mutex<Scanner>,
 }
 
-struct State {
+struct HelperPool {
     idle: Vec<Helper>,
     may_start: usize,
     scanning_here: usize,
@@ -44,18 +44,18 @@ impl Scanners {
         let (command, fewest_parts) =
             (options.scan_helper.clone(), options.scan_helper_parts.unwrap_or(PARTS_WORTH_A_HELPER));
         let may_start =
-            if command.is_empty() { 0 } else { (workers.cores - 1).min(workers.descriptors / DESCRIPTORS_A_HELPER) };
-        let state = State { idle: Vec::new(), may_start, scanning_here: 0, parts_asked_for: 0 };
-        Self { command, fewest_parts, state: Mutex::new(state), here: Mutex::default() }
+            if command.is_empty() { 0 } else { (workers.cores - 1).min(workers.descriptors / DESCRIPTORS_PER_HELPER) };
+        let pool = HelperPool { idle: Vec::new(), may_start, scanning_here: 0, parts_asked_for: 0 };
+        Self { command, fewest_parts, pool: Mutex::new(pool), here: Mutex::default() }
     }
 
     /// The parts in the order of their paths, or the error of the first that cannot be read.
     pub fn scan(&self, paths: &[PathBuf], workers: &Workers, progress: &dyn Progress) -> Result<Vec<Part>> {
         let slow = workers.storage_is_slow();
         let are_many = {
-            let mut state = lock(&self.state);
-            state.parts_asked_for += paths.len();
-            state.parts_asked_for >= self.fewest_parts
+            let mut pool = lock(&self.pool);
+            pool.parts_asked_for += paths.len();
+            pool.parts_asked_for >= self.fewest_parts
         };
         let threads = if slow || are_many { workers.threads() } else { 1 };
         // On slow storage, every thread should be waiting for a file of its own.
@@ -80,24 +80,24 @@ impl Scanners {
         if let Some(mut helper) = may_use_helper.then(|| self.take_helper()).flatten()
             && let Ok(parts) = helper.scan(paths)
         {
-            lock(&self.state).idle.push(helper);
+            lock(&self.pool).idle.push(helper);
             return parts;
         }
-        lock(&self.state).scanning_here += 1;
+        lock(&self.pool).scanning_here += 1;
         let parts = scan_here(&self.here, paths);
-        lock(&self.state).scanning_here -= 1;
+        lock(&self.pool).scanning_here -= 1;
         parts
     }
 
     /// None while this process's libhdf5 is free.
     fn take_helper(&self) -> Option<Helper> {
-        let mut state = lock(&self.state);
-        if state.scanning_here == 0 {
+        let mut pool = lock(&self.pool);
+        if pool.scanning_here == 0 {
             return None;
         }
-        state.idle.pop().or_else(|| {
-            state.may_start = state.may_start.checked_sub(1)?;
-            drop(state);
+        pool.idle.pop().or_else(|| {
+            pool.may_start = pool.may_start.checked_sub(1)?;
+            drop(pool);
             Helper::start(&self.command).ok()
         })
     }
