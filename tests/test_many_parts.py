@@ -66,7 +66,7 @@ def with_stranger(folder, **unlike):
         ({"step": 8}, INCONSISTENT, "/@step"),
         ({"dtype": "<f4"}, INCONSISTENT, "/x"),
         ({"shape": (3, 2)}, INCOMPLETE, "/x"),
-        ({"name": "y"}, INCOMPLETE, "/x"),
+        ({"name": "y"}, INCONSISTENT, "/y"),
     ],
 )
 def test_a_late_stranger_of_the_same_size_is_refused(tmp_path, unlike, code, named):

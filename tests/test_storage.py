@@ -148,11 +148,11 @@ def test_a_sparse_dataset_keeps_the_cells_of_other_fill_values(tmp_path):
     def write(file, rank):
         length, storage = [(1 << 26, {"chunks": (1 << 18,)}), (1 << 20, {"chunks": (1 << 18,)}), (10, {})][rank]
         dataset = file.create_dataset("x", (length,), "f4", fillvalue=[9, 8, 9][rank], **storage)
-        placed(dataset, [(1 << 22), 0, 1 << 21][rank])[-1] = rank
+        placed(dataset, [(1 << 20) + 10, 0, 1 << 20][rank])[-1] = rank
 
-    merge(write_parts(tmp_path, 3, write), tmp_path / "out.h5", "--allow-missing")
+    merge(write_parts(tmp_path, 3, write), tmp_path / "out.h5")
     with h5py.File(tmp_path / "out.h5") as merged:
-        assert merged["x"][[0, (1 << 20) - 1, 1 << 20, (1 << 21) + 9]].tolist() == [8, 1, 9, 2]
+        assert merged["x"][[0, (1 << 20) - 1, 1 << 20, (1 << 20) + 9]].tolist() == [8, 1, 9, 2]
         assert merged["x"][-2:].tolist() == [9, 0]
 
 
