@@ -9,7 +9,8 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from support import COMMAND, assert_same, run, snapshot
+import pytest
+from support import COMMAND, assert_same, run, snapshot, tool
 
 ROWS = 4
 
@@ -78,6 +79,14 @@ def unchanged_by(folder, *arguments, code):
     message = run(*arguments, code=code).stderr
     assert snapshot(folder) == before
     return message
+
+
+def with_own_mounts():
+    """The start of a command line whose program may mount file systems that only it sees."""
+    unshare = [tool("unshare"), "--map-root-user", "--mount"]
+    if subprocess.run([*unshare, "true"]).returncode:
+        pytest.skip("user namespaces are not allowed here")
+    return unshare
 
 
 def names(folder):

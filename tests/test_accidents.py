@@ -3,14 +3,13 @@
 import resource
 import shutil
 import signal
-import subprocess
 
 import faults
 import h5py
 import numpy as np
 import pytest
-from dumps import Dump, names, temporary_files
-from support import COMMAND, INCOMPLETE, INCONSISTENT, OUTPUT, read, run, snapshot, tool, write_blocks
+from dumps import Dump, names, temporary_files, with_own_mounts
+from support import COMMAND, INCOMPLETE, INCONSISTENT, OUTPUT, read, run, snapshot, write_blocks
 
 
 @pytest.fixture
@@ -104,9 +103,7 @@ def test_the_disk_fills_up(tmp_path, folder, dump):
 @pytest.mark.parametrize(("filled", "cause"), [("1M", "of space is free"), ("1020k", "No space left")])
 def test_a_real_disk_is_full(tmp_path, folder, filled, cause):
     """The cells fit in the second case, so only the writing shows that the file does not."""
-    unshare, small = [tool("unshare"), "--map-root-user", "--mount"], tmp_path / "small"
-    if subprocess.run([*unshare, "true"]).returncode:
-        pytest.skip("user namespaces are not allowed here")
+    unshare, small = with_own_mounts(), tmp_path / "small"
     dump = Dump(folder)
     small.mkdir()
     script = (

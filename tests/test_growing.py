@@ -4,13 +4,12 @@ import os
 import shutil
 import time
 
-import faults
 import h5py
 import netCDF4
 import numpy as np
 import pytest
-from dumps import document, names, statuses, unchanged_by
-from support import OUTPUT, TESTDATA, read, run
+from dumps import document, names, statuses, unchanged_by, with_own_mounts
+from support import COMMAND, OUTPUT, TESTDATA, read, run
 
 RECORDS = np.arange(5 * 6.0).reshape(5, 6)
 DELETE = "--delete-inputs"
@@ -68,10 +67,9 @@ def test_age_is_unknown_where_the_file_system_cannot_be_asked(tmp_path):
     (folder := tmp_path / "run").mkdir()
     parts = write_records(folder, RECORDS[:2])
     age(parts, 100)
-    log, arguments = tmp_path / "log", ["merge", folder, DELETE, "--dry-run", "--threads", 1]
-    assert not document(*arguments, command=faults.traced(log, "openat"))["sets"][0]["notes"]
-    probe = next(call for call in faults.calls(log) if ".clock." in call.text)
-    command = faults.traced(log, "openat", f"error=EROFS:when={probe.number}+")
+    arguments = ["merge", folder, DELETE, "--dry-run"]
+    assert not document(*arguments)["sets"][0]["notes"]
+    command = [*with_own_mounts(), "sh", "-c", 'mount --bind -o ro "$0" "$0" && "$@"', str(folder), *COMMAND]
     assert "--finished" in document(*arguments, command=command)["sets"][0]["notes"][0]
 
 

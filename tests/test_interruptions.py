@@ -11,7 +11,7 @@ import faults
 import h5py
 import pytest
 from dumps import Dump, names, started, statuses, temporary_files, wait_for
-from support import INCOMPLETE, OUTPUT, TESTDATA, run, snapshot
+from support import INCOMPLETE, MISMATCH, OUTPUT, TESTDATA, run, snapshot
 
 EPILOGUE = ["--delete-inputs", "--finished", "--threads", 1]
 
@@ -247,6 +247,22 @@ def test_a_part_that_changes_during_the_merge_is_kept(folder, dump, log, call, w
     was_published = when == 2
     assert done.returncode == INCOMPLETE and "changed" in done.stderr, done.stderr
     assert names(folder) == [dump.output.name] * was_published + [part.name for part in dump.parts]
+
+
+def test_a_part_that_changes_while_others_are_deleted_is_kept(folder, dump, log):
+    paused = faults.paused(log, faults.UNLINKS, "merge", folder, "--delete-inputs", path=dump.parts[-1])
+    with paused as (_, done), h5py.File(dump.parts[0], "a") as part:
+        part["density"][0, 0] = -1
+    assert done.returncode == INCOMPLETE and dump.parts[0].exists(), done.stderr
+
+
+def test_a_new_output_that_storage_has_damaged_costs_no_part(folder, dump, log):
+    with faults.paused(log, "fsync", "merge", folder, "--delete-inputs") as (_, done):
+        (temporary,) = temporary_files(folder)
+        row = dump.arrays["density"][0].tobytes()
+        temporary.write_bytes(temporary.read_bytes().replace(row, bytes(len(row))))
+    assert done.returncode == MISMATCH, done.stderr
+    assert names(folder) == [part.name for part in dump.parts]
 
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])

@@ -189,6 +189,15 @@ def test_an_output_that_leaves_something_out_never_costs_a_part(tmp_path, flags)
     unchanged_by(tmp_path, "merge", tmp_path, "--delete-inputs", code=OUTPUT if len(flags) == 2 else INCOMPLETE)
 
 
+def test_a_rerun_keeps_parts_that_now_show_a_lost_rank(tmp_path):
+    dump = Dump(tmp_path, states_size=False)
+    run("merge", tmp_path, "--expect-parts", 4)
+    for rank, path in enumerate(dump.parts):
+        with h5py.File(path, "a") as part:
+            part.attrs.update(rank=rank, nranks=5)
+    unchanged_by(tmp_path, "merge", tmp_path, "--delete-inputs", code=INCOMPLETE)
+
+
 def test_deleting_needs_a_sync_and_a_proof(tmp_path):
     dump = Dump(tmp_path, states_size=False)
     unchanged_by(tmp_path, "merge", tmp_path, "--delete-inputs", "--no-sync", code=USAGE)

@@ -4,14 +4,13 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 
 import faults
 import h5py
 import numpy as np
 import pytest
-from dumps import ROWS, Dump, document, names, statuses, unchanged_by
-from support import COMMAND, INCOMPLETE, OUTPUT, USAGE, provenance, read, run, tool, write_blocks
+from dumps import ROWS, Dump, document, names, statuses, unchanged_by, with_own_mounts
+from support import COMMAND, INCOMPLETE, INCONSISTENT, OUTPUT, TESTDATA, USAGE, provenance, read, run, write_blocks
 
 DELETE = "--delete-inputs"
 
@@ -164,6 +163,18 @@ def test_a_link_to_a_symbolic_link_keeps_its_target(tmp_path):
     dump.assert_untouched()
 
 
+@pytest.mark.parametrize("kind", ["merged", "with cells"])
+def test_a_companion_that_is_more_than_a_view_is_not_deleted(tmp_path, kind):
+    folder = shutil.copytree(TESTDATA / "dedalus3", tmp_path / "run")
+    (companion,) = folder.glob("*.h5")
+    run("merge", folder, "--finished")
+    if kind == "with cells":
+        with h5py.File(companion, "a") as file:
+            del file.attrs["h5stitch"]
+    run("merge", companion.with_suffix(""), "-o", tmp_path / "other.h5", DELETE, "--finished")
+    assert list(folder.rglob("*.h5")) == [companion]
+
+
 def test_parts_that_the_output_links_to_are_kept(tmp_path):
     dump = Dump(tmp_path / "run")
     with h5py.File(dump.parts[0], "a") as part:
@@ -223,14 +234,13 @@ def test_another_job_deletes_a_hard_link_of_a_part(tmp_path, call, when):
 
 
 def test_a_run_larger_than_the_free_space(tmp_path):
-    unshare = [tool("unshare"), "--map-root-user", "--mount"]
-    if subprocess.run([*unshare, "true"]).returncode:
-        pytest.skip("user namespaces are not allowed here")
     for step in range(8):
         write_blocks(tmp_path / "run", {"u": np.full((256, 512), step, "f8")}, (2, 1), f"{step}.h5", {"step": step})
     (small := tmp_path / "small").mkdir()
     script = f'mount -t tmpfs -o size=9800k none "$0" && cp {tmp_path}/run/* "$0" && "$@" && ls -A "$0"'
-    done = run("merge", small, DELETE, "--threads", 4, command=[*unshare, "sh", "-c", script, str(small), *COMMAND])
+    done = run(
+        "merge", small, DELETE, "--threads", 4, command=[*with_own_mounts(), "sh", "-c", script, str(small), *COMMAND]
+    )
     assert done.stdout.split() == [f"{step}.h5" for step in range(8)]
 
 
@@ -262,7 +272,7 @@ def test_rows_that_state_no_rank_are_deleted_only_on_the_user_s_word(tmp_path):
             part.attrs.update(nranks=3, step=1)
             part.create_dataset("x", data=[rank, rank]).attrs["concat_axis"] = 0
     for _ in "new", "resumed":
-        assert "state no rank" in unchanged_by(tmp_path, "merge", tmp_path, DELETE, code=INCOMPLETE)
+        assert "state no rank" in unchanged_by(tmp_path, "merge", tmp_path, DELETE, code=INCONSISTENT)
         run("merge", tmp_path)
     run("merge", tmp_path, DELETE, "--expect-parts", 3)
     assert not list(tmp_path.glob("p.h5.*"))
