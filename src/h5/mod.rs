@@ -14,6 +14,7 @@ mod handle;
 mod headers;
 mod heaps;
 mod input;
+mod links;
 mod netcdf4;
 mod read;
 mod references;

@@ -96,21 +96,13 @@ pub fn find_external(properties: &Id, part: &Path, bytes: u64) -> Result<bool, F
     let check = |folder: &Path| {
         let mut left = bytes;
         for index in 0..call!(H5Pget_external_count(properties.0)) {
-            let (mut name, mut offset, mut size) = ([0_u8; 4097], 0, 0);
-            call!(H5Pget_external(
-                properties.0,
-                index as _,
-                name.len() - 1,
-                name.as_mut_ptr().cast(),
-                &mut offset,
-                &mut size
-            ));
-            let (file, needed) = (folder.join(text::to_path(&from_buffer(&name))), size.min(left));
+            let (name, offset, size) = external_file(properties, index)?;
+            let (file, needed) = (folder.join(text::to_path(&name)), size.min(left));
             let fault =
                 |cause: &dyn std::fmt::Display| format!("its external file {} cannot be read: {cause}", file.display());
             if needed > 0 {
                 let length = crate::sys::open_to_read(&file).map_err(|cause| fault(&cause))?.1.len();
-                if length < (offset as u64).saturating_add(needed) {
+                if length < offset.saturating_add(needed) {
                     return Err(fault(&format_args!("it is cut short at {length} bytes")));
                 }
             }
@@ -120,4 +112,11 @@ pub fn find_external(properties: &Id, part: &Path, bytes: u64) -> Result<bool, F
     };
     let is_here = || ran_here(part) && check(Path::new("")).is_ok();
     check(names::folder_of(part)).map(|()| true).or_else(|fault: Fault| is_here().then_some(false).ok_or(fault))
+}
+
+/// The name of one of a dataset's raw files, and the offset and size of the bytes in it.
+pub fn external_file(properties: &Id, index: i32) -> Result<(String, u64, u64), Fault> {
+    let (mut name, mut offset, mut size) = ([0_u8; 4096], 0, 0);
+    call!(H5Pget_external(properties.0, index as _, name.len(), name.as_mut_ptr().cast(), &mut offset, &mut size));
+    Ok((from_buffer(&name), offset as u64, size))
 }

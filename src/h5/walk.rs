@@ -1,6 +1,6 @@
 //! Reads a file's tree, types and attributes through libhdf5.
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_void};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,16 +9,15 @@ use hdf5_sys::h5a::*;
 use hdf5_sys::h5d::{H5Dget_space, H5Dget_type};
 use hdf5_sys::h5g::{H5Gget_create_plist, H5Gopen2};
 use hdf5_sys::h5i::{H5I_type_t, H5Iget_type, hid_t};
-use hdf5_sys::h5l::{H5L_info_t, H5Lget_val, H5Literate};
 use hdf5_sys::h5o::H5Oget_comment;
 use hdf5_sys::h5p::{H5P_CRT_ORDER_TRACKED, H5P_DEFAULT, H5Pget_link_creation_order};
 use hdf5_sys::h5t::H5Tcommitted;
 
-use super::handle::{Id, buffer, call, fetch_string, from_buffer, open, to_c, unchecked};
+use super::handle::{Id, buffer, call, fetch_string, open, to_c, unchecked};
 use super::headers::KnownHeaders;
 use super::references::Targets;
 use super::types::KnownTypes;
-use super::{Fault, Input, compat, locked, space, storage, values};
+use super::{Fault, Input, compat, links, locked, space, storage, values};
 use crate::error::Result;
 use crate::model::{Array, Attribute, Dataset, HashMap, IndexSet, Kind, Object, Region, Tree, path};
 use crate::text;
@@ -113,11 +112,10 @@ impl Walk<'_> {
             self.attributes(&path, id, Some(&mut points_elsewhere)).map_err(|fault| format!("{path}{fault}"))?;
         let comment = fetch_string(|to, size| unchecked!(H5Oget_comment(id.0, to, size)))?;
         let comment = Some(comment.into_boxed_str()).filter(|comment| !comment.is_empty());
-        let links = if matches!(kind, Kind::Group { .. }) {
-            links(id).map_err(|f| format!("{path}: {f}"))?
-        } else {
-            Vec::new()
-        };
+        let (links, fault) = if matches!(kind, Kind::Group { .. }) { links::list(id) } else { (Vec::new(), None) };
+        if let Some(fault) = fault {
+            return Err(format!("{path}: {fault}"));
+        }
         self.unfinished.extend(points_elsewhere.then_some(self.objects.len()));
         let object = Object { kind, attributes, ordered_attributes, comment, address };
         if !points_elsewhere {
@@ -131,7 +129,7 @@ impl Walk<'_> {
         for link in links {
             let member = path::join(&path, &text::from_bytes(link.name.to_bytes()));
             let kind = match link.class {
-                HARD => match self.by_address.get(&link.value) {
+                links::HARD => match self.by_address.get(&link.value) {
                     Some(first) => Kind::HardLink(first.clone()),
                     None => {
                         self.visit_member(member, link.value, depth + 1)?;
@@ -285,61 +283,4 @@ fn attribute_names(object: &Id) -> Result<Vec<CString>, Fault> {
     call!(H5Aiterate2(object.0, H5_INDEX_NAME, H5_ITER_NATIVE, &mut 0, Some(add), (&raw mut names).cast()));
     names.sort_unstable();
     Ok(names.into_iter().map(|(_, name)| name).collect())
-}
-
-const HARD: c_int = 0;
-const SOFT: c_int = 1;
-const EXTERNAL: c_int = 64;
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct GroupLink {
-    order: Option<i64>,
-    name: CString,
-    class: c_int,
-    /// The object's address for a hard link, and otherwise the size of the link's text.
-    value: u64,
-}
-
-/// In creation order where the file knows it, and by name otherwise.
-fn links(group: &Id) -> Result<Vec<GroupLink>, Fault> {
-    unsafe extern "C" fn add(_: hid_t, name: *const c_char, info: *const H5L_info_t, links: *mut c_void) -> herr_t {
-        // SAFETY: libhdf5 passes a C string, its record of the link, and the list that it was given below. The union
-        // starts with the address of a hard link, and with the size of any other.
-        unsafe {
-            // A user-defined class is no value of the binding's enum.
-            let class = (&raw const (*info).type_).cast::<c_int>().read();
-            let size = || (&raw const (*info).u).cast::<usize>().read() as u64;
-            let value = if class == HARD { compat::address_in(&(*info).u) } else { size() };
-            let order = ((*info).corder_valid != 0).then_some((*info).corder);
-            (*links.cast::<Vec<GroupLink>>()).push(GroupLink {
-                order,
-                name: std::ffi::CStr::from_ptr(name).to_owned(),
-                class,
-                value,
-            });
-        }
-        0
-    }
-    let mut links: Vec<GroupLink> = Vec::new();
-    call!(H5Literate(group.0, H5_INDEX_NAME, H5_ITER_NATIVE, &mut 0, Some(add), (&raw mut links).cast()));
-    links.sort_unstable();
-    Ok(links)
-}
-
-impl GroupLink {
-    fn target(&self, group: &Id) -> Result<Kind, Fault> {
-        // The spare zeros terminate both strings, whatever the file holds.
-        let mut text = buffer(self.value.saturating_add(3), 1)?;
-        call!(H5Lget_val(group.0, self.name.as_ptr(), text.as_mut_ptr().cast(), self.value as usize, H5P_DEFAULT));
-        let string_at = |at: usize| from_buffer(&text[at..]);
-        match self.class {
-            SOFT => Ok(Kind::SoftLink(string_at(0))),
-            // A byte of flags, the file's name, and the object's path.
-            EXTERNAL => {
-                let file = string_at(1);
-                Ok(Kind::ExternalLink { path: string_at(text::to_bytes(&file).len() + 2), file })
-            }
-            class => Err(format!("it is a link of the user-defined class {class}")),
-        }
-    }
 }
