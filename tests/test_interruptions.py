@@ -249,6 +249,12 @@ def test_a_part_that_changes_during_the_merge_is_kept(folder, dump, log, call, w
     assert names(folder) == [dump.output.name] * was_published + [part.name for part in dump.parts]
 
 
+def test_an_unverified_output_is_not_published_if_a_part_has_changed(folder, dump, log):
+    with faults.paused(log, "fsync", "merge", folder) as (_, done), h5py.File(dump.parts[0], "a") as part:
+        part["density"][0, 0] = -1
+    assert done.returncode == INCOMPLETE and not dump.output.exists(), done.stderr
+
+
 def test_a_part_that_changes_while_others_are_deleted_is_kept(folder, dump, log):
     paused = faults.paused(log, faults.UNLINKS, "merge", folder, "--delete-inputs", path=dump.parts[-1])
     with paused as (_, done), h5py.File(dump.parts[0], "a") as part:

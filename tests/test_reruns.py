@@ -198,6 +198,16 @@ def test_a_rerun_keeps_parts_that_now_show_a_lost_rank(tmp_path):
     unchanged_by(tmp_path, "merge", tmp_path, "--delete-inputs", code=INCOMPLETE)
 
 
+def test_blocks_that_state_no_count_or_size_are_not_deleted(tmp_path):
+    for rank in range(3):
+        with h5py.File(tmp_path / f"u.h5.{rank}", "w") as part:
+            part.attrs.update(rank=rank, global_offset=[rank])
+            part["u"] = [rank]
+    for _ in "new", "resumed":
+        assert "cannot be proved" in unchanged_by(tmp_path, "merge", tmp_path, "--delete-inputs", code=INCOMPLETE)
+        run("merge", tmp_path)
+
+
 def test_deleting_needs_a_sync_and_a_proof(tmp_path):
     dump = Dump(tmp_path, states_size=False)
     unchanged_by(tmp_path, "merge", tmp_path, "--delete-inputs", "--no-sync", code=USAGE)

@@ -163,11 +163,13 @@ def test_a_link_to_a_symbolic_link_keeps_its_target(tmp_path):
     dump.assert_untouched()
 
 
-@pytest.mark.parametrize("kind", ["merged", "with cells"])
+@pytest.mark.parametrize("kind", ["merged", "merged without tasks", "with cells"])
 def test_a_companion_that_is_more_than_a_view_is_not_deleted(tmp_path, kind):
     folder = shutil.copytree(TESTDATA / "dedalus3", tmp_path / "run")
     (companion,) = folder.glob("*.h5")
-    run("merge", folder, "--finished")
+    left_out = ["--exclude", "/tasks"] if kind == "merged without tasks" else []
+    run("merge", companion.with_suffix(""), "-o", tmp_path / "first.h5", *left_out)
+    (tmp_path / "first.h5").replace(companion)
     if kind == "with cells":
         with h5py.File(companion, "a") as file:
             del file.attrs["h5stitch"]

@@ -129,7 +129,7 @@ impl SetRun<'_> {
             session.require_whole(&plan)?;
             report.proved_complete |= plan.proved;
             report.notes.clone_from(&plan.notes);
-            // A proof by --expect-parts need not be given again, and the warning that it is lacking would be wrong.
+            // If an earlier --expect-parts proved the set, the warning that a proof is lacking would be wrong.
             if plan.proved == report.proved_complete {
                 report.warnings.clone_from(&plan.warnings);
             }
