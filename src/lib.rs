@@ -13,59 +13,47 @@
 
 #![warn(clippy::undocumented_unsafe_blocks)]
 
+// The layers, from the lowest. Each imports only those before it, which tests/layers.rs checks.
+mod base;
+
+mod model;
+
+mod codec;
+
+mod convention;
+
+mod plan;
+
+mod format;
+
+mod engine;
+
+mod ops;
+
+#[cfg(feature = "mpi")]
+pub mod mpi;
+
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 
-mod codec;
-mod convention;
-mod copy;
-mod discover;
-pub mod doctor;
-mod error;
-mod gather;
-mod h5;
-pub mod inspect;
-mod model;
-#[cfg(feature = "mpi")]
-pub mod mpi;
-mod named;
-mod names;
-pub mod open;
-mod options;
-mod plan;
-mod progress;
-mod provenance;
-mod report;
-mod run;
-mod scan;
-mod session;
-mod sys;
-mod team;
-mod text;
-mod verify;
-mod words;
-mod workers;
+use std::path::Path;
 
-use std::path::{Path, PathBuf};
-
+pub use base::error::{Error, ErrorKind, Result};
+use base::options::Operation;
+pub use base::options::{AxisOrder, Chunks, Compress, Options, Shard, Size};
+pub use base::progress::Progress;
+pub use base::report::{Missing, Outcome, Report, Status};
+use base::team::Team;
 #[doc(hidden)]
-pub use error::caught;
-pub use error::{Error, ErrorKind, Result};
-pub use inspect::inspect;
-pub use open::open;
-use options::Operation;
-pub use options::{AxisOrder, Chunks, Compress, Options, Shard, Size};
-pub use progress::Progress;
-pub use provenance::{PartRecord, Provenance};
-pub use report::{Missing, Outcome, Report, Status};
+pub use base::{error::caught, staging::abandon, text::printable};
 #[doc(hidden)]
-pub use run::abandon;
-#[doc(hidden)]
-pub use scan::serve_scans;
-use team::Team;
-#[doc(hidden)]
-pub use text::printable;
+pub use format::scan::serve_scans;
+pub use ops::inspect::inspect;
+pub use ops::open::open;
+use ops::paths;
+pub use ops::provenance::{PartRecord, Provenance};
+pub use ops::{doctor, inspect, open};
 
 /// Merges all inputs, as one set, into `output`. The name then holds a whole file, or is as it was.
 ///
@@ -78,7 +66,7 @@ pub fn merge(
     progress: &dyn Progress,
 ) -> Result<Report> {
     options.check_for(Operation::Merge)?;
-    run::merge(&paths(inputs), output.as_ref(), options, progress, Team::default())
+    ops::merge::merge(&paths(inputs), output.as_ref(), options, progress, Team::default())
 }
 
 /// Finds every set among the inputs, and merges each beside its parts or under [`Options::output_dir`]. A bad set
@@ -93,7 +81,7 @@ pub fn merge_all(
     progress: &dyn Progress,
 ) -> Result<Vec<Outcome>> {
     options.check_for(Operation::Merge)?;
-    run::merge_all(&paths(inputs), options, progress, Team::default())
+    ops::merge::merge_all(&paths(inputs), options, progress, Team::default())
 }
 
 /// Compares a merged file with its parts, bit for bit. The placement and output options that the file
@@ -108,9 +96,5 @@ pub fn verify(
     progress: &dyn Progress,
 ) -> Result<Report> {
     options.check_for(Operation::Verify)?;
-    run::verify(merged.as_ref(), &paths(inputs), options, progress, Team::default())
-}
-
-fn paths(inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {
-    inputs.into_iter().map(|input| input.as_ref().to_owned()).collect()
+    ops::merge::verify(merged.as_ref(), &paths(inputs), options, progress, Team::default())
 }

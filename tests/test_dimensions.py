@@ -142,3 +142,33 @@ def test_libnetcdf_reads_a_random_set_as_its_arrays(tmp_path, seed):
         assert_same(values[name], array)
     assert all(is_unlimited == (name in unlimited) for name, _, is_unlimited in header["dimensions"])
     ncdump(tmp_path / "out.nc")
+
+
+@pytest.mark.parametrize(
+    ("lengths", "other", "flags"),
+    [
+        ([(2, 2), (2, 2)], lambda rank: {"global_offset": 2 - 2 * rank}, ["--concat", "a"]),
+        ([(2, 2), (2, 2)], lambda _: {"global_ids": "b"}, ["--concat", "a"]),
+        ([(3, 2), (2, 3)], lambda _: {}, ["--concat", "?"]),
+        ([(2, 0), (0, 2)], lambda _: {}, ["--concat", "?"]),
+    ],
+)
+def test_variables_on_one_dimension_must_keep_their_values_side_by_side(tmp_path, lengths, other, flags):
+    parts = write_line(tmp_path, {}, ranks=2, unlimited=True)
+    for rank, path in enumerate(parts):
+        with change(path) as part:
+            for name, length in zip("ab", lengths[rank]):
+                part.createVariable(name, "i4", ("x",))[:length] = 10 - 3 * rank - np.arange(length)
+            part["b"].setncatts(other(rank))
+    assert "at different places on the netCDF dimension /x" in refused(parts, tmp_path / "out.nc", USAGE, *flags)
+
+
+@pytest.mark.parametrize("dtype", [*TYPES, "u1", "u2", "u4", "i8", "u8"])
+def test_a_hole_is_netcdfs_default_even_in_a_variable_without_fill(tmp_path, dtype):
+    parts = write_line(tmp_path, {})
+    for rank, path in enumerate(parts):
+        with change(path) as part:
+            part.createVariable("v", dtype, ("x",), fill_value=False).setncatts(block(rank))
+            part["v"][:] = 7
+    merge(parts[::2], tmp_path / "out.nc", "--allow-missing")
+    assert contents(tmp_path / "out.nc")[1]["v"][3:5].tolist() == [7, np.array(netCDF4.default_fillvals[dtype], dtype)]

@@ -226,3 +226,10 @@ def test_a_regional_fms_rank_defines_only_the_fields_that_it_touches(tmp_path):
             part["xs"][:] = part.createVariable("flux", "f8", ("xs",))[:] = [2 * rank, 2 * rank + 1]
     merge(tiles.parts, tmp_path / "out.nc", "--expect-parts", 3)
     assert contents(tmp_path / "out.nc")[1]["flux"].tolist() == [0, 1, 2, 3]
+
+
+def test_nemo_drops_a_valid_range_that_only_some_parts_state(tmp_path):
+    tiles = nemo(tmp_path / "run")
+    with change(tiles.parts[1]) as part:
+        part["depth"].valid_max = np.float32(2)
+    assert_merges(tiles, tmp_path)

@@ -72,16 +72,16 @@ pub struct Reporting {
     /// Log only errors and warnings
     #[arg(short, long, global = true, conflicts_with = "verbose")]
     pub quiet: bool,
-    /// Log details
-    #[arg(short, long, global = true)]
-    pub verbose: bool,
+    /// Log details. Given twice, also log each phase with its time, and each decision
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    pub verbose: u8,
 }
 
 impl Reporting {
     /// From a command line that cannot be parsed.
     pub fn guess(words: &[OsString]) -> Self {
         let json = words.iter().take_while(|word| *word != "--").any(|word| word == "--json");
-        Self { json, quiet: false, verbose: false }
+        Self { json, quiet: false, verbose: 0 }
     }
 }
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Instant;
 
+use crate::base::workers::lock;
 use crate::inspect::Inspection;
-use crate::workers::lock;
 use crate::{Error, ErrorKind, Outcome, Progress, Report, Status, printable};
 use clap::error::{ContextKind, ContextValue};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -47,6 +47,21 @@ struct Tally {
 /// A closed standard error is no reason to stop a merge.
 pub fn log(line: impl Display) {
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Prints the library's debug log on standard error.
+struct DebugLog;
+
+impl ::log::Log for DebugLog {
+    fn enabled(&self, _: &::log::Metadata) -> bool {
+        true
+    }
+
+    fn log(&self, record: &::log::Record) {
+        log(format_args!("debug: {}", printable(&record.args().to_string())));
+    }
+
+    fn flush(&self) {}
 }
 
 /// Writes to standard output. Returns `code`, unless that would call a lost document a success.
@@ -97,7 +112,15 @@ fn interrupted() -> Error {
 
 impl Console {
     pub fn new(reporting: Reporting, interruption: Interruption, voice: Voice) -> Self {
-        let bar = if reporting.quiet || !voice.speaks() { ProgressBar::hidden() } else { ProgressBar::new(0) };
+        let is_debugging = reporting.verbose > 1 && voice.speaks() && ::log::set_logger(&DebugLog).is_ok();
+        if is_debugging {
+            ::log::set_max_level(::log::LevelFilter::Debug);
+        }
+        let bar = if reporting.quiet || is_debugging || !voice.speaks() {
+            ProgressBar::hidden()
+        } else {
+            ProgressBar::new(0)
+        };
         bar.set_style(ProgressStyle::with_template(BAR).unwrap_or_else(|_| unreachable!("the template is valid")));
         let (last_voice, last_bar) = (voice.clone(), bar.clone());
         interruption.if_cut_short(move |code| {
@@ -167,7 +190,7 @@ impl Console {
         let error = signal.map(|_| interrupted()).or(error.cloned());
         error.iter().for_each(|error| self.say(format_args!("error: {error}")));
         let durations = self.voice.durations();
-        durations.iter().filter(|_| self.reporting.verbose).for_each(|(text, _)| self.say(text));
+        durations.iter().filter(|_| self.reporting.verbose > 0).for_each(|(text, _)| self.say(text));
         if !self.reporting.json || !self.voice.speaks() {
             return code;
         }
@@ -229,7 +252,7 @@ impl Progress for Console {
                 lines::of_holes(report).into_iter().for_each(|warning| self.say(warning));
                 report.warnings.iter().for_each(|text| self.say(lines::of_warning(&report.output, text)));
                 if !self.reporting.quiet {
-                    self.say(lines::of_set(report, self.reporting.verbose));
+                    self.say(lines::of_set(report, self.reporting.verbose > 0));
                     report.notes.iter().for_each(|text| self.say(format_args!("  {}", printable(text))));
                 }
             }

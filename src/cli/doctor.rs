@@ -40,7 +40,7 @@ fn describe(diagnosis: &Diagnosis) -> String {
         row("mount options", mount.options.join(","));
     }
     for finding in &diagnosis.findings {
-        let name = crate::words::variant(finding.probe);
+        let name = crate::base::words::variant(finding.probe);
         row(&name, outcome(finding, *ranks > 1));
     }
     lines.extend(["".into(), "Advice".into()]);

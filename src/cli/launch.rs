@@ -109,7 +109,7 @@ impl Voice {
     }
 
     fn lines(&self) -> MutexGuard<'_, Lines> {
-        crate::workers::lock(&self.0)
+        crate::base::workers::lock(&self.0)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::words::{self, MOST_LISTED, count, listed};
+use crate::base::words::{self, MOST_LISTED, count, listed};
 use crate::{Error, ErrorKind, Outcome, Report, Size, Status, printable};
 
 fn timing(bytes: u64, seconds: f64) -> String {

@@ -37,7 +37,7 @@ impl Interruption {
     }
 
     fn last_words(&self) -> MutexGuard<'_, Option<LastWords>> {
-        crate::workers::lock(&self.last_words)
+        crate::base::workers::lock(&self.last_words)
     }
 
     /// Ends a command that is stuck, as in a call to a file server.

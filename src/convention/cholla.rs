@@ -4,7 +4,7 @@ use itertools::izip;
 use smallvec::smallvec;
 
 use super::{Axes, Axis, Blocks, Convention, Identity, Overlap, Placement, ReadDataset, Recipe, Set, Shape};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::model::{Array, Dataset, Part, path};
 
 const PARTICLES: &str = "n_particles_local";

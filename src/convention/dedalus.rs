@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use itertools::izip;
 
 use super::{Axes, Axis, Blocks, Convention, Identity, Overlap, Placement, ReadDataset, Recipe, Set, Shape};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::{names, text};
 use crate::model::{Array, Dataset, Part, Storage};
-use crate::{names, text};
 
 /// The names of a piece's start and shape in Dedalus 2 and in Dedalus 3.
 const VERSION_2: [&str; 2] = ["start", "count"];

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use itertools::{Itertools, izip};
 
 use super::{Convention, Edit, Identity, Placement, ReadDataset, Recipe, Set, Shape};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::text;
 use crate::model::{Array, Part, path};
-use crate::text;
 
 const HEADER: &str = "/Header";
 const FILES: &str = "NumFilesPerSnapshot";

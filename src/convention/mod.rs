@@ -18,13 +18,13 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 pub use netcdf::is_marked_as_part;
-pub use recipe::{Blocks, Edit, Evidence, Overlap, Piece, Placement, Recipe, RowCount, Winner};
+pub use recipe::{Blocks, Edit, Evidence, Overlap, Piece, Placement, PlacementKind, Recipe, RowCount, Winner};
 pub use set::{Axes, Axis, Selector, Set, Shape};
 pub use vizschema::{holds_vizschema_field, step_of_vizschema_particles};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::options::Options;
 use crate::model::Part;
-use crate::options::Options;
 
 /// What a part says about its place in the set.
 #[derive(Clone, Copy, Debug, Default)]

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{Array, Dims, HashMap, Region};
 
 #[derive(Debug, Default)]
@@ -83,6 +85,7 @@ impl Recipe {
     }
 }
 
+/// How the pieces of a dataset make the whole. Conventions choose it, and the plan and the engine carry it out.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Placement {
     /// Whole in each part that has it. The copies must be equal.
@@ -103,6 +106,45 @@ pub enum Placement {
     Rebuilt(Array),
     /// Left out, with all that it contains, because it only describes the decomposition.
     Drop,
+}
+
+/// The name of a placement, as layout files and inspections spell it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PlacementKind {
+    /// Each piece at its offset, less its ghosts.
+    Block,
+    /// Joined in rank order.
+    Rows,
+    /// Rows sorted by id, each id once.
+    ById,
+    /// Added up.
+    Sum,
+    /// The same in every part.
+    Replicated,
+    /// Stacked by rank along a new axis.
+    PerRank,
+    /// Left out.
+    Drop,
+    /// Worked out anew, since it describes the decomposition.
+    #[serde(skip_deserializing)]
+    Rebuilt,
+}
+
+impl Placement {
+    pub fn kind(&self) -> PlacementKind {
+        match self {
+            Self::Blocks(Blocks { overlap: Overlap::Sum, .. }) => PlacementKind::Sum,
+            Self::Blocks(_) => PlacementKind::Block,
+            Self::Rows { .. } => PlacementKind::Rows,
+            Self::ById { .. } => PlacementKind::ById,
+            Self::Replicated => PlacementKind::Replicated,
+            Self::PerRank => PlacementKind::PerRank,
+            Self::Rebuilt(_) => PlacementKind::Rebuilt,
+            Self::Drop => PlacementKind::Drop,
+        }
+    }
 }
 
 /// The dataset that says which copy of an id counts.
@@ -130,10 +172,24 @@ pub struct Blocks {
 pub struct Piece {
     /// An index into the set's parts.
     pub part: usize,
+    /// The path of the part's dataset that holds the cells. `None` stands for the merged dataset's own path, so that
+    /// all datasets which are cut alike can share one list of pieces.
+    pub source: Option<Arc<str>>,
     /// The cells, in the global array.
     pub region: Region,
     /// Where the first of them is in the part's dataset.
     pub skip: Dims,
+}
+
+impl Piece {
+    /// All cells of a part's dataset, at the origin.
+    pub fn whole(part: usize, shape: &[u64]) -> Self {
+        Self { part, source: None, region: Region::whole(shape), skip: smallvec::smallvec![0; shape.len()] }
+    }
+
+    pub fn source_path<'a>(&'a self, merged_path: &'a str) -> &'a str {
+        self.source.as_deref().unwrap_or(merged_path)
+    }
 }
 
 /// What it means when pieces own the same cell.

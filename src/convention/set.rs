@@ -5,22 +5,22 @@ use std::fmt;
 use std::sync::Arc;
 
 use itertools::izip;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{Blocks, Overlap, Piece, Placement, ReadDataset};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::options::Options;
 use crate::model::path::{self, Globs};
-use crate::model::{Array, Dataset, Dims, HashSet, Holders, IndexSet, Part, Region};
-use crate::options::Options;
+use crate::model::{Array, Dataset, Dims, HashSet, Holders, IndexSet, Part};
 
 /// The user's choices by glob, which hold under every convention.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Selector {
     pub include: Globs,
     pub exclude: Globs,
     pub per_rank: Globs,
-    concat: Globs,
-    replicated: Globs,
+    pub concat: Globs,
+    pub replicated: Globs,
 }
 
 impl Selector {
@@ -167,7 +167,7 @@ impl<'a> Set<'a> {
             }
             axes.resize(local.len(), Axis::Whole);
             totals.resize(local.len(), None);
-            let mut piece = Piece { part: index, region: Region::whole(&local), skip: smallvec![0; local.len()] };
+            let mut piece = Piece::whole(index, &local);
             for (axis, &place) in axes.iter().enumerate() {
                 is_split |= place != Axis::Whole;
                 let total = cut(&mut piece, axis, place).map_err(|fault| {

@@ -100,6 +100,26 @@ impl Array {
         Self { datatype: datatype.clone(), shape: Some(Dims::new()), data }
     }
 
+    /// The value that netCDF gives to cells of a number type that were never written.
+    pub fn netcdf_default_fill(datatype: &Arc<Datatype>) -> Option<Self> {
+        let zero = Self::zero(datatype);
+        let fill = match **datatype {
+            Datatype::Float { .. } => zero.with_floats(&[9.969_209_968_386_869e36]),
+            Datatype::Integer { bits, signed } if bits.size <= 8 && bits.is_full() => {
+                // One step inside the type's range for signed numbers, and another for all of 64 bits.
+                let extreme = if signed { (1 << (bits.precision - 1)) + 1 } else { u64::MAX };
+                let word = match (bits.size, signed) {
+                    (8, true) => extreme + 1,
+                    (8, false) => extreme - 1,
+                    _ => extreme,
+                };
+                zero.with_words(Datatype::Integer { bits, signed }, bits, [word].into_iter())
+            }
+            _ => return None,
+        };
+        Some(fill).filter(|fill| fill.datatype == *datatype)
+    }
+
     /// A one-axis array of 64-bit integers.
     #[cfg(test)]
     pub fn from_integers(values: &[i64]) -> Self {
@@ -174,7 +194,7 @@ impl Array {
     pub fn exact_texts(&self) -> Option<Vec<String>> {
         self.decoded(|bytes| {
             let last = bytes.iter().rposition(|&byte| byte != 0 && !byte.is_ascii_whitespace());
-            crate::text::from_bytes(&bytes[..last.map_or(0, |last| last + 1)])
+            crate::base::text::from_bytes(&bytes[..last.map_or(0, |last| last + 1)])
         })
     }
 

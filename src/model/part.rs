@@ -9,12 +9,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Array, Creation, Datatype, Dims, IndexSet, Region, Storage, StoredChunk, chunk_index, path};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// One rank's file, as the scan found it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Part {
-    #[serde(with = "crate::text::path")]
+    #[serde(with = "crate::base::text::path")]
     pub path: PathBuf,
     pub stamp: Stamp,
     pub tree: Tree,

@@ -1,6 +1,6 @@
 //! Paths of objects inside a file, and globs over them. Paths are absolute, and the root is `/`.
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 pub fn join(group: &str, name: &str) -> String {
     [group.trim_end_matches('/'), name].join("/")
@@ -28,6 +28,16 @@ pub fn resolve(group: &str, target: &str) -> String {
         ".." => parent(&path).unwrap_or("/").to_owned(),
         _ => join(&path, step),
     })
+}
+
+/// The names that a step's time or number has, as an attribute or in the name of its group.
+pub const STEP_WORDS: [&str; 6] = ["step", "timestep", "time", "cycle", "iteration", "iter"];
+
+/// Whether an object's name is such a word and a number, as in `Step#2` or `cycle_10`.
+pub fn is_named_like_a_step(path: &str) -> bool {
+    let name = name(path).to_lowercase();
+    let word = name.trim_end_matches(|c: char| !c.is_alphabetic());
+    STEP_WORDS.contains(&word) && word != name
 }
 
 /// Globs as users write them: one with a slash is a path from the root, one without is a name in any group.

@@ -30,8 +30,10 @@ pub struct Filter {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Storage {
-    /// All cells in row-major order, from this offset in the file. That is 0 in the plan of a file yet to be written.
+    /// All cells in row-major order, from this offset in the file.
     Contiguous(u64),
+    /// In a file that is yet to be written: contiguous, at an offset that its writer will choose.
+    Reserved,
     /// Never written: every cell reads as the fill value.
     Unallocated,
     /// The chunks that exist, sorted by index.

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::peers::Peer;
-use crate::team::Phase;
+use crate::base::team::Phase;
 
 /// The time that one rank spent in a call.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -11,11 +11,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::durations::{RankDurations, Stopwatch};
 use super::peers::Peer;
-use crate::error::{Error, ErrorKind, Result};
-use crate::progress::Progress;
-use crate::report::Outcome;
-use crate::team::{Phase, Transport};
-use crate::workers::lock;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::progress::Progress;
+use crate::base::report::Outcome;
+use crate::base::team::{Phase, Transport};
+use crate::base::workers::lock;
 
 /// What the pipeline asks of the switchboard.
 pub enum Order {

@@ -41,13 +41,14 @@ use rsmpi::traits::Communicator;
 use switchboard::Switchboard;
 use wire::Wire;
 
-use crate::doctor::{self, Diagnosis, Probes};
-use crate::error::{Error, ErrorKind, Result};
-use crate::options::Options;
-use crate::progress::Progress;
-use crate::report::{Outcome, Report};
-use crate::team::{Phase, Team};
-use crate::{paths, run};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::options::{Operation, Options};
+use crate::base::progress::Progress;
+use crate::base::report::{Outcome, Report};
+use crate::base::team::{Phase, Team};
+use crate::ops::doctor::{self, Diagnosis, Probes};
+use crate::ops::merge;
+use crate::paths;
 
 /// The default of [`Job::timeout`].
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -119,7 +120,8 @@ impl Job {
     ) -> Result<Report> {
         let (inputs, output, options) = (paths(inputs), output.as_ref().to_owned(), self.own_share(options));
         self.run(digest(("merge", &inputs, &output, common(&options))), progress, move |progress, team| {
-            run::merge(&inputs, &output, &options, progress, team)
+            options.check_for(Operation::Merge)?;
+            merge::merge(&inputs, &output, &options, progress, team)
         })
     }
 
@@ -135,14 +137,15 @@ impl Job {
     ) -> Result<Vec<Outcome>> {
         let (inputs, options) = (paths(inputs), self.own_share(options));
         self.run(digest(("merge_all", &inputs, common(&options))), progress, move |progress, team| {
-            run::merge_all(&inputs, &options, progress, team)
+            options.check_for(Operation::Merge)?;
+            merge::merge_all(&inputs, &options, progress, team)
         })
     }
 
-    /// As [`crate::verify`].
+    /// As [`crate::engine::verify`].
     ///
     /// # Errors
-    /// Those of [`crate::verify`] on any rank, or [`ErrorKind::Internal`] if the job [is broken](Self::is_broken).
+    /// Those of [`crate::engine::verify`] on any rank, or [`ErrorKind::Internal`] if the job [is broken](Self::is_broken).
     pub fn verify(
         &mut self,
         merged: impl AsRef<Path>,
@@ -152,7 +155,8 @@ impl Job {
     ) -> Result<Report> {
         let (merged, inputs, options) = (merged.as_ref().to_owned(), paths(inputs), self.own_share(options));
         self.run(digest(("verify", &merged, &inputs, common(&options))), progress, move |progress, team| {
-            run::verify(&merged, &inputs, &options, progress, team)
+            options.check_for(Operation::Verify)?;
+            merge::verify(&merged, &inputs, &options, progress, team)
         })
     }
 

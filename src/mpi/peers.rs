@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::wire::Wire;
-use crate::error::{Error, Result};
-use crate::sys;
+use crate::base::error::{Error, Result};
+use crate::base::sys;
 
 /// Room for the longest host name, and the rest.
 const GREETING_SIZE: usize = 320;

@@ -13,13 +13,13 @@ use super::line::{Order, State};
 use super::watch::Watch;
 use super::wire::Lane;
 use super::{Job, given_up};
-use crate::error::{Error, ErrorKind, Result, caught};
+use crate::base::error::{Error, ErrorKind, Result, caught};
+use crate::base::progress::Progress;
+use crate::base::report::Outcome;
+use crate::base::staging::remove_owned;
+use crate::base::team::Phase;
+use crate::base::workers::lock;
 use crate::model::HashSet;
-use crate::progress::Progress;
-use crate::report::Outcome;
-use crate::run::remove_owned;
-use crate::team::Phase;
-use crate::workers::lock;
 
 /// MPI's own waits spin. Ours sleep, the longer the less has happened.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(20);

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::wire::PIECE;
 use super::*;
-use crate::progress;
+use crate::base::progress;
 
 const IS_RANK: &str = "H5STITCH_TEST_RANK";
 

@@ -12,7 +12,7 @@ use mpi::point_to_point::Status;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{AsRaw, Communicator, CommunicatorCollectives, Equivalence, FromRaw};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::model::{HashMap, HashSet};
 
 /// MPI counts in 32 bits, so a message goes as pieces of this size and then one that is shorter.

@@ -8,15 +8,15 @@ use smallvec::smallvec;
 
 use super::references::Relocator;
 use super::{Draft, RankRows};
+use crate::base::error::{Error, Result};
 use crate::convention::Edit;
-use crate::error::{Error, Result};
-use crate::model::{Array, Attribute, Data, Datatype, Holders, IndexMap, Object, Padding, Part, Value};
-use crate::provenance;
+use crate::model::{Array, Attribute, Data, Datatype, Holders, IndexMap, Object, PROVENANCE, Padding, Part, Value};
 
 /// Text under these names says which dump a part is of, or what its values mean, so it must agree as a number must.
 const IDENTIFYING: [&str; 7] = ["time", "date", "step", "cycle", "iteration", "units", "run_id"];
 /// These change how a reader takes every value of a dataset, so all pieces have them or none does.
-const INTERPRETING: [&str; 5] = ["scale_factor", "add_offset", "_FillValue", "missing_value", "units"];
+const INTERPRETING: [&str; 8] =
+    ["scale_factor", "add_offset", "_FillValue", "missing_value", "units", "valid_min", "valid_max", "valid_range"];
 
 #[derive(Default)]
 pub struct MergedAttributes {
@@ -75,7 +75,7 @@ impl Merger<'_> {
             by_name.entry(name).or_default();
         }
         if self.path == "/" {
-            by_name.shift_remove(provenance::ATTRIBUTE);
+            by_name.shift_remove(PROVENANCE);
         }
         // A rank without cells has not used what its attributes describe, as SWIFT's label of the filter shows.
         let ranked = self.holders.iter().filter(|holder| holder.0 < self.draft.set.parts.len());
@@ -224,7 +224,11 @@ impl Merger<'_> {
             Some((
                 Arc::new(datatype),
                 Data::Nested(
-                    texts.concat().iter().map(|text| Value::Bytes(crate::text::to_bytes(text)[..].into())).collect(),
+                    texts
+                        .concat()
+                        .iter()
+                        .map(|text| Value::Bytes(crate::base::text::to_bytes(text)[..].into()))
+                        .collect(),
                 ),
             ))
         } else {

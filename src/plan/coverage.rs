@@ -180,7 +180,7 @@ mod tests {
             let piece = |part| {
                 let start: Dims = shape.iter().map(|&length| below(length)).collect();
                 let end = shape.iter().zip(&start).map(|(length, at)| at + 1 + below(length - at)).collect();
-                Piece { part, skip: start.clone(), region: Region { start, end } }
+                Piece { part, source: None, skip: start.clone(), region: Region { start, end } }
             };
             let pieces: Arc<[Piece]> = (0..6).map(piece).collect();
             let blocks =

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::{Draft, Placed};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::convention::{Piece, Placement};
 use crate::model::{Dataset, Dimension, Dimensions, HashMap, IndexMap, Part, UNLIMITED, path};
 
 /// The dimensions of the merged file.
@@ -22,7 +23,7 @@ pub fn merge(draft: &Draft) -> Result<Dimensions> {
     }
     let stated =
         draft.recipe.dimension_lengths.iter().map(|(name, &length)| (name.clone(), Need { length, variable: None }));
-    let mut merger = Merger { draft, needs: stated.collect(), merged: Dimensions::default() };
+    let mut merger = Merger { draft, needs: stated.collect(), cuts: HashMap::default(), merged: Dimensions::default() };
     // Stacked variables come last, since they give way where another variable needs another length.
     for placed in draft.placed.iter().sorted_by_key(|placed| placed.is_stacked()) {
         merger.add_variable(placed)?;
@@ -58,6 +59,8 @@ struct Need<'a> {
 struct Merger<'a> {
     draft: &'a Draft<'a>,
     needs: HashMap<String, Need<'a>>,
+    /// For each dimension, the first variable on it that is cut in each way, with its axis.
+    cuts: HashMap<String, Vec<(&'a Placed, usize)>>,
     merged: Dimensions,
 }
 
@@ -84,7 +87,7 @@ impl<'a> Merger<'a> {
             names.insert(0, self.new_name("/rank"));
         }
         for (axis, name) in names.iter().enumerate() {
-            self.add_axis(path, dataset, axis, name)?;
+            self.add_axis(placed, axis, name)?;
         }
         self.merged.of_variable.insert(path.to_owned(), names);
         Ok(())
@@ -103,7 +106,8 @@ impl<'a> Merger<'a> {
         }
     }
 
-    fn add_axis(&mut self, path: &'a str, dataset: &Dataset, axis: usize, name: &str) -> Result<()> {
+    fn add_axis(&mut self, placed: &'a Placed, axis: usize, name: &str) -> Result<()> {
+        let (path, dataset) = (self.draft.path(placed), placed.dataset_in(&self.draft.tree));
         let length = dataset.shape[axis];
         let is_unlimited = dataset.max_shape.as_ref().is_some_and(|limits| limits[axis] == UNLIMITED);
         let dimension = self.merged.defined.entry(name.to_owned()).or_insert(Dimension { length, is_unlimited });
@@ -116,16 +120,36 @@ impl<'a> Merger<'a> {
             return Ok(());
         }
         let need = self.needs.entry(name.to_owned()).or_insert(Need { length, variable: None });
-        if need.length == length {
-            need.variable.get_or_insert(path);
+        if need.length != length {
+            let (other, needed) = (need.variable.unwrap_or("the decomposition"), need.length);
+            let message =
+                format!("{path} needs the netCDF dimension {name} to be {length} long, but {other} needs {needed}");
+            return Err(self.conflict([path, other], &message));
+        }
+        need.variable.get_or_insert(path);
+        if placed.is_stacked() || matches!(placed.placement, Placement::Rebuilt(_)) || dataset.is_empty() {
             return Ok(());
         }
-        let (other, needed) = (need.variable.unwrap_or("the decomposition"), need.length);
-        let message =
-            format_args!("{path} needs the netCDF dimension {name} to be {length} long, but {other} needs {needed}");
-        let is_from_flag = [path, other].iter().any(|path| self.draft.set.selector.placement(path).is_some());
+        let cuts = self.cuts.entry(name.to_owned()).or_default();
+        let address = |placed: &Placed| (placed.coverage().map(Arc::as_ptr), placed.ids.as_ref().map(Arc::as_ptr));
+        if cuts.iter().any(|&(other, its_axis)| (address(other), its_axis) == (address(placed), axis)) {
+            return Ok(());
+        }
+        let unlike = cuts.iter().find(|&&other| !are_placed_alike((placed, axis), other)).map(|other| other.0);
+        cuts.push((placed, axis));
+        unlike.map_or(Ok(()), |other| {
+            let other = self.draft.path(other);
+            let message = format!(
+                "{path} and {other} would put one part's values at different places on the netCDF dimension {name}"
+            );
+            Err(self.conflict([path, other], &message))
+        })
+    }
+
+    fn conflict(&self, variables: [&str; 2], message: &str) -> Error {
+        let is_from_flag = variables.iter().any(|path| self.draft.set.selector.placement(path).is_some());
         let kind = if is_from_flag { ErrorKind::Usage } else { ErrorKind::Inconsistent };
-        Err(Error::new(kind, message).hint("all variables on one dimension must be placed alike along it"))
+        Error::new(kind, message).hint("all variables on one dimension must be placed alike along it")
     }
 
     /// A name that the parts use for nothing else.
@@ -140,4 +164,18 @@ impl<'a> Merger<'a> {
         }
         name
     }
+}
+
+/// Whether values that share an index on one axis of two variables in a part still share one in the merged file.
+fn are_placed_alike((a, a_axis): (&Placed, usize), (b, b_axis): (&Placed, usize)) -> bool {
+    let ids = |placed: &Placed, axis: usize| placed.ids.as_ref().filter(|_| axis == 0).map(Arc::as_ptr);
+    let (Some(mine), Some(theirs)) = (a.coverage(), b.coverage()) else { return ids(a, a_axis) == ids(b, b_axis) };
+    let is_joined = a.placement == Placement::Rows { axis: a_axis } || b.placement == Placement::Rows { axis: b_axis };
+    // The index in the merged file of the part's own index 0.
+    let origin = |piece: &Piece, axis: usize| i128::from(piece.region.start[axis]) - i128::from(piece.skip[axis]);
+    mine.pieces.iter().all(|piece| match theirs.piece_of(piece.part) {
+        Some(other) => origin(piece, a_axis) == origin(other, b_axis),
+        // Rows that only one of the two has would be paired with those of another rank.
+        None => !is_joined,
+    })
 }

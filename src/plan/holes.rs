@@ -1,21 +1,25 @@
 //! Chooses the value of the cells that no part owns.
 
 use super::{Draft, Placed};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::model::{Array, Dataset, Dims, Part};
 
 /// `is_land` says that the holes are tiles which the code left out, and not lost ones.
 pub fn fill_for(draft: &Draft, placed: &Placed, is_land: bool) -> Result<Array> {
     let path = draft.path(placed);
     let pieces = placed.coverage().filter(|coverage| !coverage.holes.is_empty()).map(|coverage| &coverage.pieces[..]);
-    let holders = pieces.into_iter().flatten().map(|piece| &draft.set.parts[piece.part]);
-    let mut holders = holders.filter_map(|part| Some((part, part.dataset(path)?)));
+    let mut holders = pieces.into_iter().flatten().filter_map(|piece| {
+        let part = &draft.set.parts[piece.part];
+        Some((part, part.dataset(piece.source_path(path))?))
+    });
     let Some((first, dataset)) = holders.next() else { return Ok(placed.hole_fill.clone()) };
     if !first.dimensions.defined.is_empty() {
         // Masks and restart fields name no missing value. The codes' own tools give them zeros on land, and netCDF's
         // default of 1e37 would crash the model that reads them. A coordinate stays missing.
         let zero = (is_land && first.dimensions.of(path) != [path]).then(|| Array::zero(&dataset.datatype));
-        if let Some(fill) = missing_value(first, path, dataset).or(zero) {
+        // A variable that was written without fill has no fill value in its file, but readers still mask the default.
+        let default = || Array::netcdf_default_fill(&dataset.datatype).filter(|_| dataset.creation.fill.is_none());
+        if let Some(fill) = missing_value(first, path, dataset).or(zero).or_else(default) {
             return Ok(fill);
         }
     }

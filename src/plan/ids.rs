@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use itertools::{Itertools, izip};
 
+use crate::base::error::Result;
 use crate::convention::{Set, Winner};
-use crate::error::Result;
 use crate::model::{Datatype, Part};
 
 /// Rows are looked for in blocks of this many, each of which knows its lowest and highest place.

@@ -1,18 +1,17 @@
 //! Proves that scanned parts make one set, and works out the merged file. Nothing here writes.
 
 mod attributes;
+mod blanks;
 mod completeness;
 mod coverage;
 mod dimensions;
 mod holes;
 mod ids;
 mod objects;
-mod passing;
 mod placed;
 mod references;
 mod remarks;
 mod roster;
-mod storage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,16 +19,16 @@ use std::sync::Arc;
 pub use coverage::Coverage;
 pub use ids::{IdIndex, Row};
 pub use objects::describe;
+pub use placed::Placed;
 use placed::RankRows;
-pub use placed::{Arrangement, Origin, Placed};
 
-use crate::convention::{Convention, Placement, ReadDataset, Recipe, Selector, Set};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::names::Pattern;
+use crate::base::options::Options;
+use crate::base::report::Missing;
+use crate::base::workers::Budget;
+use crate::convention::{Convention, Piece, ReadDataset, Recipe, Selector, Set};
 use crate::model::{Dataset, Holders, Part, Storage, Tree};
-use crate::names::Pattern;
-use crate::options::Options;
-use crate::report::Missing;
-use crate::workers::Budget;
 
 pub const MOST_PARTS: usize = 1 << 22;
 
@@ -80,10 +79,10 @@ impl<'a> Draft<'a> {
     /// `parts` are those of the set and then its companion.
     fn new(set: &'a Set<'a>, parts: &'a [Part], recipe: &'a Recipe, rows: &'a RankRows) -> Result<Self> {
         let mut tree = objects::unite(parts, recipe, set.selector)?;
-        let mut placer = placed::Placer::new(set, parts, recipe, rows);
-        let placed = placer.place_all(&mut tree)?;
+        let mut resolver = placed::DatasetResolver::new(set, parts, recipe, rows);
+        let placed = resolver.place_all(&mut tree)?;
         let [domain, exclusive] = [&recipe.evidence.domain, &recipe.evidence.exclusive]
-            .map(|blocks| blocks.as_ref().map(|blocks| placer.cover("the grid", blocks)).transpose());
+            .map(|blocks| blocks.as_ref().map(|blocks| resolver.cover("the grid", blocks)).transpose());
         Ok(Self { set, recipe, tree, placed, domain: domain?, exclusive: exclusive? })
     }
 
@@ -94,13 +93,6 @@ impl<'a> Draft<'a> {
     fn find(&self, path: &str) -> Option<&Placed> {
         placed::find(&self.tree, &self.placed, path)
     }
-
-    fn row_axis(&self, path: &str) -> usize {
-        match self.set.selector.placement(path).as_ref().or(self.recipe.placements.get(path)) {
-            Some(&Placement::Rows { axis }) => axis,
-            _ => 0,
-        }
-    }
 }
 
 pub struct Plan {
@@ -108,7 +100,7 @@ pub struct Plan {
     /// In rank order, followed by the convention's companion file if it has one.
     pub parts: Vec<Part>,
     pub ranks: Vec<u64>,
-    /// The merged file. Its datasets have their storage once [`Self::choose_storage`] has run.
+    /// The merged file. Its format chooses the storage of the datasets.
     pub tree: Tree,
     /// One for each dataset of the tree, in its order.
     pub placed: Vec<Placed>,
@@ -119,8 +111,6 @@ pub struct Plan {
     pub differing: BTreeMap<String, Vec<Option<String>>>,
     /// Whether a lost last part would have shown.
     pub proved: bool,
-    /// Whether chunks are compressed anew if the parts have them at another level.
-    pub levels_matter: bool,
     pub missing: Missing,
     /// Why the set is not whole. Planning goes on regardless, for `inspect` and `--allow-missing`.
     pub shortfall: Option<Error>,
@@ -173,6 +163,17 @@ impl Plan {
         let dimensions = dimensions::merge(&draft).or_else(|error| is_refused.then(Default::default).ok_or(error));
         draft.tree.dimensions = Arc::new(dimensions?);
         let attributes = attributes::merge(&draft, &parts, rank_rows)?;
+        log::debug!(
+            "{}: {} parts follow the convention {}; proved complete: {}",
+            context.output_name,
+            ranked.len(),
+            context.convention.name(),
+            completeness.is_proved && completeness.shortfall.is_none()
+        );
+        draft
+            .placed
+            .iter()
+            .for_each(|placed| log::debug!("{} is placed as {:?}", draft.path(placed), placed.placement.kind()));
         let warnings = remarks::warnings(&draft, &completeness, &attributes.unexpected);
         let dropped = remarks::dropped(&draft);
         let notes = remarks::notes(&draft, &completeness, &dropped);
@@ -192,7 +193,6 @@ impl Plan {
             step: recipe.step,
             differing: attributes.differing,
             proved: completeness.is_proved,
-            levels_matter: false,
             missing: completeness.missing,
             shortfall: completeness.shortfall,
             deletion_refusal: completeness.deletion_refusal,
@@ -202,6 +202,13 @@ impl Plan {
             advice_on_overlap: recipe.advice_on_overlap,
             budget: context.budget,
         })
+    }
+
+    /// The plan for a tree that has further datasets after all of ours. They hold zeros.
+    pub fn extended_to(mut self, tree: Tree) -> Self {
+        let added = tree.objects.iter().enumerate().skip(self.tree.objects.len());
+        self.placed.extend(added.filter_map(|(index, object)| Some(Placed::zeros(index, object.dataset()?))));
+        Self { tree, ..self }
     }
 
     /// Why the set is not whole, unless that is allowed.
@@ -249,7 +256,18 @@ impl Plan {
 
     /// The dataset as the merged file has it.
     pub fn dataset(&self, placed: &Placed) -> &Dataset {
-        self.tree.objects[placed.object].dataset().unwrap_or_else(|| unreachable!("only datasets are placed"))
+        placed.dataset_in(&self.tree)
+    }
+
+    /// The parts' datasets that it has cells from.
+    pub fn sources(&self, placed: &Placed) -> Vec<&Dataset> {
+        let sources = placed.sources(self.path(placed)).into_iter();
+        sources.filter_map(|(part, path)| self.parts[part].dataset(path)).collect()
+    }
+
+    pub fn piece_dataset(&self, placed: &Placed, piece: &Piece) -> &Dataset {
+        let source = self.parts[piece.part].dataset(piece.source_path(self.path(placed)));
+        source.unwrap_or_else(|| unreachable!("placing checks every piece"))
     }
 
     pub fn find(&self, path: &str) -> Option<&Placed> {

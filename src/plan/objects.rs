@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::base::error::{Error, Result};
 use crate::convention::{Placement, Recipe, Selector, Set};
-use crate::error::{Error, Result};
 use crate::model::{HashSet, IndexMap, Kind, Object, Part, Tree, Value, path};
 
 /// Each object is still as the first part that has it holds it.

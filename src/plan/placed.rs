@@ -5,9 +5,9 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use super::{Coverage, IdIndex};
+use crate::base::error::{Error, Result};
 use crate::convention::{Axis, Blocks, Overlap, Piece, Placement, Recipe, Set, Shape, Winner};
-use crate::error::{Error, Result};
-use crate::gather::can_sum;
+use crate::model::sum::can_sum;
 use crate::model::{Array, Dataset, Dims, HashMap, Kind, Part, Region, Storage, Tree, UNLIMITED};
 
 const MOST_AXES: usize = 32;
@@ -17,43 +17,59 @@ const LARGEST_DATASET: u64 = 1 << 50;
 pub struct Placed {
     /// Its index in the tree.
     pub object: usize,
-    pub origin: Origin,
+    pub placement: Placement,
+    /// Which pieces own which cells, unless the dataset is placed by id or rebuilt.
+    coverage: Option<Arc<Coverage>>,
+    /// Where each row goes, if it is placed by id.
+    pub ids: Option<Arc<IdIndex>>,
     pub hole_fill: Array,
 }
 
-pub enum Origin {
-    Pieces { coverage: Arc<Coverage>, arrangement: Arrangement },
-    ById(Arc<IdIndex>),
-    Rebuilt(Array),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arrangement {
-    Replicated,
-    Blocks {
-        shape_is_stated: bool,
-    },
-    Rows,
-    /// The parts' datasets lack the first axis.
-    PerRank,
-}
-
 impl Placed {
+    /// A dataset of zeros that comes from no part.
+    pub fn zeros(object: usize, dataset: &Dataset) -> Self {
+        let blocks =
+            Blocks { shape: dataset.shape.clone(), shape_is_stated: true, pieces: [].into(), overlap: Overlap::Equal };
+        let coverage = Coverage::new(&blocks).map(Arc::new);
+        Self {
+            object,
+            placement: Placement::Replicated,
+            coverage,
+            ids: None,
+            hole_fill: Array::zero(&dataset.datatype),
+        }
+    }
+
     pub fn is_stacked(&self) -> bool {
-        matches!(self.origin, Origin::Pieces { arrangement: Arrangement::PerRank, .. })
+        matches!(self.placement, Placement::PerRank)
     }
 
     pub fn is_replicated(&self) -> bool {
-        matches!(self.origin, Origin::Pieces { arrangement: Arrangement::Replicated, .. })
-    }
-
-    pub fn coverage(&self) -> Option<&Arc<Coverage>> {
-        if let Origin::Pieces { coverage, .. } = &self.origin { Some(coverage) } else { None }
+        matches!(self.placement, Placement::Replicated)
     }
 
     /// Whether it is rows, in rank order or by id.
     pub fn is_joined(&self) -> bool {
-        matches!(self.origin, Origin::ById(_) | Origin::Pieces { arrangement: Arrangement::Rows, .. })
+        matches!(self.placement, Placement::Rows { .. } | Placement::ById { .. })
+    }
+
+    pub fn coverage(&self) -> Option<&Arc<Coverage>> {
+        self.coverage.as_ref()
+    }
+
+    /// The coverage of blocks that ought to fill their array, and whether the parts state its shape.
+    pub fn grid(&self) -> Option<(&Arc<Coverage>, bool)> {
+        match &self.placement {
+            Placement::Blocks(blocks) if blocks.overlap != Overlap::Sum => {
+                Some((self.coverage()?, blocks.shape_is_stated))
+            }
+            _ => None,
+        }
+    }
+
+    /// The dataset in the plan's tree, or in a copy of that.
+    pub fn dataset_in<'a>(&self, tree: &'a Tree) -> &'a Dataset {
+        tree.objects[self.object].dataset().unwrap_or_else(|| unreachable!("only datasets are placed"))
     }
 
     /// Where some global cells of a piece are in its part's dataset.
@@ -66,13 +82,11 @@ impl Placed {
         local
     }
 
-    /// The indices of the parts that it has cells from.
-    pub fn parts(&self) -> Vec<usize> {
-        match &self.origin {
-            Origin::Pieces { coverage, .. } => coverage.pieces.iter().map(|piece| piece.part).collect(),
-            Origin::ById(index) => index.parts.iter().map(|entry| entry.0).collect(),
-            Origin::Rebuilt(_) => Vec::new(),
-        }
+    /// The datasets that it has cells from, each as the index of a part and a path. `path` is its own.
+    pub fn sources<'a>(&'a self, path: &'a str) -> Vec<(usize, &'a str)> {
+        let pieces = self.coverage.iter().flat_map(|coverage| coverage.pieces.iter());
+        let by_id = self.ids.iter().flat_map(|index| &index.parts).map(|(part, _)| (*part, path));
+        pieces.map(|piece| (piece.part, piece.source_path(path))).chain(by_id).collect()
     }
 }
 
@@ -101,7 +115,7 @@ impl RankRows {
     }
 }
 
-pub struct Placer<'a> {
+pub struct DatasetResolver<'a> {
     set: &'a Set<'a>,
     /// The set's parts, then its companion.
     parts: &'a [Part],
@@ -112,7 +126,7 @@ pub struct Placer<'a> {
     indices: HashMap<(String, Option<Winner>), Arc<IdIndex>>,
 }
 
-impl<'a> Placer<'a> {
+impl<'a> DatasetResolver<'a> {
     pub fn new(set: &'a Set<'a>, parts: &'a [Part], recipe: &'a Recipe, rank_rows: &'a RankRows) -> Self {
         Self { set, parts, recipe, rank_rows, coverages: HashMap::default(), indices: HashMap::default() }
     }
@@ -122,8 +136,9 @@ impl<'a> Placer<'a> {
         let mut all = Vec::new();
         for (object, path) in tree.paths.iter().enumerate() {
             let Kind::Dataset(dataset) = &mut tree.objects[object].kind else { continue };
-            let (origin, shape) = self.place(path)?;
-            let mut placed = Placed { object, origin, hole_fill: dataset.fill() };
+            let placement = self.placement(path);
+            let mut placed = Placed { object, placement, coverage: None, ids: None, hole_fill: dataset.fill() };
+            let shape = self.locate_cells(path, &mut placed)?;
             *dataset = self.merged_dataset(path, &placed, shape, dataset)?;
             placed.hole_fill = dataset.fill();
             all.push(placed);
@@ -131,40 +146,47 @@ impl<'a> Placer<'a> {
         Ok(all)
     }
 
-    fn place(&mut self, path: &str) -> Result<(Origin, Dims)> {
-        let (set, flagged) = (self.set, self.set.selector.placement(path));
-        let whole = |_, _, _| Ok(Some(smallvec![]));
-        let (blocks, arrangement) = match flagged
-            .as_ref()
-            .or(self.recipe.placements.get(path))
-            .unwrap_or(&Placement::Replicated)
-        {
-            Placement::Rebuilt(array) => {
-                return Ok((Origin::Rebuilt(array.clone()), array.shape.clone().unwrap_or_default()));
-            }
-            Placement::Blocks(blocks) => {
-                (blocks.clone(), Arrangement::Blocks { shape_is_stated: blocks.shape_is_stated })
-            }
-            _ if set.holders(path).next().is_none() => (self.in_companion(path), Arrangement::Replicated),
+    fn placement(&self, path: &str) -> Placement {
+        match self.set.selector.placement(path).or_else(|| self.recipe.placements.get(path).cloned()) {
+            Some(placement @ (Placement::Rebuilt(_) | Placement::Blocks(_))) => placement,
+            Some(Placement::Drop) | None => Placement::Replicated,
+            // Only the companion file has it.
+            _ if self.set.holders(path).next().is_none() => Placement::Replicated,
+            Some(placement) => placement,
+        }
+    }
+
+    /// Works out where the dataset's cells come from, and returns its global shape.
+    fn locate_cells(&mut self, path: &str, placed: &mut Placed) -> Result<Dims> {
+        let (set, whole) = (self.set, |_, _, _| Ok(Some(smallvec![])));
+        let blocks = match &placed.placement {
+            Placement::Rebuilt(array) => return Ok(array.shape.clone().unwrap_or_default()),
+            Placement::Blocks(blocks) => blocks.clone(),
+            _ if set.holders(path).next().is_none() => self.in_companion(path),
             Placement::Replicated | Placement::Drop => {
                 let mut advice = String::from("it has no placement, so it must be the same in all parts");
                 advice += &match set.dimensions_of(path).first() {
                     Some(name) => format!("; --concat with every variable on {name} joins the pieces in rank order"),
                     None => format!("; --concat {path} joins the pieces in rank order"),
                 };
-                (set.blocks(path, Overlap::Equal, whole).map_err(|error| error.hint(advice))?, Arrangement::Replicated)
+                set.blocks(path, Overlap::Equal, whole).map_err(|error| error.hint(advice))?
             }
-            Placement::Rows { axis } => (self.rows(path, *axis)?, Arrangement::Rows),
-            Placement::PerRank => (self.stack(set.blocks(path, Overlap::Equal, whole)?), Arrangement::PerRank),
-            Placement::ById { ids, winner } => return self.by_id(path, ids, winner),
+            Placement::Rows { axis } => self.rows(path, *axis)?,
+            Placement::PerRank => self.stack(set.blocks(path, Overlap::Equal, whole)?),
+            Placement::ById { ids, winner } => {
+                let (index, shape) = self.by_id(path, ids, winner)?;
+                placed.ids = Some(index);
+                return Ok(shape);
+            }
         };
-        Ok((Origin::Pieces { coverage: self.cover(path, &blocks)?, arrangement }, blocks.shape))
+        placed.coverage = Some(self.cover(path, &blocks)?);
+        Ok(blocks.shape)
     }
 
     fn in_companion(&self, path: &str) -> Blocks {
         let part = self.parts.len() - 1;
         let shape = self.parts[part].dataset(path).map(|dataset| dataset.shape.clone()).unwrap_or_default();
-        let piece = Piece { part, region: Region::whole(&shape), skip: smallvec![0; shape.len()] };
+        let piece = Piece::whole(part, &shape);
         let pieces = self.set.shared(Vec::from_iter((!piece.region.is_empty()).then_some(piece)));
         Blocks { shape, shape_is_stated: false, pieces, overlap: Overlap::Equal }
     }
@@ -205,7 +227,7 @@ impl<'a> Placer<'a> {
         Blocks { pieces: self.set.shared(blocks.pieces.iter().map(lift).collect()), ..blocks }
     }
 
-    fn by_id(&mut self, path: &str, ids: &str, winner: &Option<Winner>) -> Result<(Origin, Dims)> {
+    fn by_id(&mut self, path: &str, ids: &str, winner: &Option<Winner>) -> Result<(Arc<IdIndex>, Dims)> {
         let key = (ids.to_owned(), winner.clone());
         if !self.indices.contains_key(&key) {
             self.indices.insert(key.clone(), Arc::new(IdIndex::new(self.set, ids, winner.as_ref())?));
@@ -218,7 +240,7 @@ impl<'a> Placer<'a> {
             return Err(part.fault(format_args!("{path} has {rows} rows, but {ids} has {count} ids")));
         }
         shape[0] = index.rows;
-        Ok((Origin::ById(index), shape))
+        Ok((index, shape))
     }
 
     pub fn cover(&mut self, what: &str, blocks: &Blocks) -> Result<Arc<Coverage>> {
@@ -234,10 +256,11 @@ impl<'a> Placer<'a> {
 
     /// Checks that the pieces are of one type, and describes the whole. `first` stands in if there is no piece.
     fn merged_dataset(&self, path: &str, placed: &Placed, shape: Dims, first: &Dataset) -> Result<Dataset> {
-        let holder = |index: usize| {
-            Ok((&self.parts[index], crate::gather::PartDataset::find(index, &self.parts[index], path)?.dataset))
+        let holder = |(index, source): (usize, &str)| {
+            let part = &self.parts[index];
+            Ok((part, part.dataset(source).ok_or_else(|| part.fault(format_args!("there is no dataset {source}")))?))
         };
-        let holders: Vec<(&Part, &Dataset)> = placed.parts().into_iter().map(holder).collect::<Result<_>>()?;
+        let holders: Vec<(&Part, &Dataset)> = placed.sources(path).into_iter().map(holder).collect::<Result<_>>()?;
         let model = holders.first().map_or(first, |holder| holder.1);
         for &(part, dataset) in &holders {
             if !Arc::ptr_eq(&dataset.datatype, &model.datatype) && dataset.datatype != model.datatype {
@@ -259,7 +282,7 @@ impl<'a> Placer<'a> {
             null: model.null && !placed.is_stacked(),
             ..shallow(model)
         };
-        if let Origin::Rebuilt(array) = &placed.origin
+        if let Placement::Rebuilt(array) = &placed.placement
             && array.datatype != model.datatype
         {
             (merged.datatype, merged.committed, merged.creation) = (array.datatype.clone(), None, Arc::default());

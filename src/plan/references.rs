@@ -1,7 +1,7 @@
 //! Moves references from a part to the merged file.
 
 use super::{Placed, Plan, placed};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::model::{Dims, Part, Region, Selection, Tree, Value};
 
 impl Plan {

@@ -1,21 +1,14 @@
 //! Tells the user what the merged file leaves out or makes up, and what may be wrong although it can be merged.
 
-use std::fmt::Display;
 use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::completeness::Completeness;
-use super::{Arrangement, Draft, Origin, Placed};
+use super::{Draft, Placed};
+use crate::base::words::listed;
 use crate::convention::{Overlap, Piece, Placement};
 use crate::model::path;
-
-const MOST_LISTED: usize = 8;
-
-fn listed(items: &[impl Display]) -> String {
-    let first = items.iter().take(MOST_LISTED).join(", ");
-    if items.len() > MOST_LISTED { format!("{first} and {} more", items.len() - MOST_LISTED) } else { first }
-}
 
 /// `unexpected` are the attributes that differ by rank although the convention does not say that they may.
 pub fn warnings(draft: &Draft, completeness: &Completeness, unexpected: &[String]) -> Vec<String> {
@@ -25,11 +18,13 @@ pub fn warnings(draft: &Draft, completeness: &Completeness, unexpected: &[String
         warnings.push(format!("it is not proved complete: {cause} (--expect-parts)"));
     }
     if !unexpected.is_empty() {
-        warnings.push(format!("these differ by rank, and the first rank's value is kept: {}", listed(unexpected)));
+        warnings
+            .push(format!("these differ by rank, and the first rank's value is kept: {}", listed(unexpected.iter())));
     }
     let unwritten = draft.placed.iter().filter_map(|placed| unwritten_piece(draft, placed)).collect_vec();
     if !unwritten.is_empty() {
-        warnings.push(format!("these pieces were never written, and hold the fill value: {}", listed(&unwritten)));
+        warnings
+            .push(format!("these pieces were never written, and hold the fill value: {}", listed(unwritten.iter())));
     }
     warnings
 }
@@ -38,7 +33,10 @@ pub fn warnings(draft: &Draft, completeness: &Completeness, unexpected: &[String
 fn unwritten_piece(draft: &Draft, placed: &Placed) -> Option<String> {
     let (path, parts) = (draft.path(placed), draft.set.parts);
     let is_written = |piece: &Piece| {
-        parts.get(piece.part).and_then(|part| part.dataset(path)).is_none_or(|own| own.written().next().is_some())
+        parts
+            .get(piece.part)
+            .and_then(|part| part.dataset(piece.source_path(path)))
+            .is_none_or(|own| own.written().next().is_some())
     };
     let pieces = &placed.coverage().filter(|coverage| coverage.overlap != Overlap::Sum)?.pieces;
     let unwritten = pieces.iter().find(|piece| !is_written(piece))?;
@@ -55,19 +53,16 @@ pub fn dropped(draft: &Draft) -> Vec<String> {
 }
 
 pub fn notes(draft: &Draft, completeness: &Completeness, dropped: &[String]) -> Vec<String> {
-    let blocks = draft.placed.iter().filter_map(|placed| match &placed.origin {
-        Origin::Pieces { coverage, arrangement: Arrangement::Blocks { .. } } => Some((draft.path(placed), coverage)),
-        _ => None,
-    });
+    let blocks = draft.placed.iter().filter_map(|placed| Some((draft.path(placed), placed.grid()?.0)));
     let mut notes = Vec::new();
     let with_holes = blocks.clone().filter(|(_, coverage)| completeness.holes_are_land && !coverage.holes.is_empty());
     if let Some((path, coverage)) = with_holes.min_by_key(|(_, coverage)| std::cmp::Reverse(coverage.shape.len())) {
-        notes.push(format!("tiles without a file are taken for land, as in {path}: {}", listed(&coverage.holes)));
+        notes.push(format!("tiles without a file are taken for land, as in {path}: {}", listed(coverage.holes.iter())));
     }
     // Ghost cells inside the domain are copies of owned cells. Those outside it, such as boundary values, are not.
     let has_outer_ghosts = |path: &str, pieces: &Arc<[Piece]>, shape: &[u64]| {
-        pieces.iter().any(|Piece { part, region, skip }| {
-            let stored = draft.set.parts[*part].dataset(path).map_or(&[][..], |own| &own.shape);
+        pieces.iter().any(|piece @ Piece { part, region, skip, .. }| {
+            let stored = draft.set.parts[*part].dataset(piece.source_path(path)).map_or(&[][..], |own| &own.shape);
             (0..stored.len()).any(|axis| {
                 skip[axis] > region.start[axis] || region.start[axis] + stored[axis] > shape[axis] + skip[axis]
             })
@@ -76,10 +71,10 @@ pub fn notes(draft: &Draft, completeness: &Completeness, dropped: &[String]) -> 
     let trimmed = blocks.filter(|(path, coverage)| has_outer_ghosts(path, &coverage.pieces, &coverage.shape));
     let trimmed = trimmed.map(|(path, _)| path).collect_vec();
     if !trimmed.is_empty() {
-        notes.push(format!("the ghost cells outside the domain are left out of {}", listed(&trimmed)));
+        notes.push(format!("the ghost cells outside the domain are left out of {}", listed(trimmed.iter())));
     }
     if !dropped.is_empty() {
-        notes.push(format!("the layout drops {}", listed(dropped)));
+        notes.push(format!("the layout drops {}", listed(dropped.iter())));
     }
     notes
 }

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 
 use super::Context;
+use crate::base::error::{Error, Result};
+use crate::base::names::{self, Numbering};
 use crate::convention::Identity;
-use crate::error::{Error, Result};
 use crate::model::Part;
-use crate::names::{self, Numbering};
 
 pub struct Roster {
     /// Ascending. Where neither the parts nor their names give ranks, positions.
@@ -85,8 +85,7 @@ fn stated_count(parts: &[Part], identities: &[Identity]) -> Result<Option<u64>> 
 
 fn check_distinct(parts: &[Part], ranks: &[u64]) -> Result<()> {
     let by_file = parts.iter().sorted_by_key(|part| (part.stamp.inode, part.stamp.changed));
-    let same_file = |a: &Part, b: &Part| a.stamp == b.stamp && crate::sys::is_same_file(&a.path, &b.path);
-    if let Some((first, second)) = by_file.tuple_windows().find(|(a, b)| same_file(a, b)) {
+    if let Some((first, second)) = by_file.tuple_windows().find(|(a, b)| a.stamp == b.stamp) {
         return Err(second.fault(format_args!("it is a duplicate: the same file as {first}")));
     }
     match ranks.iter().tuple_windows().position(|(a, b)| a == b) {

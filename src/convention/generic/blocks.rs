@@ -6,9 +6,10 @@ use itertools::Itertools;
 use smallvec::{SmallVec, smallvec};
 
 use super::marks::{Span, Spans};
-use crate::convention::layout::{Method, Rule};
+use crate::base::error::{Error, Result};
+use crate::convention::PlacementKind;
+use crate::convention::layout::Rule;
 use crate::convention::{Axes, Axis, Blocks, Overlap, Set, Shape};
-use crate::error::{Error, Result};
 use crate::model::{Dataset, Part};
 
 /// A part's dataset, and what the part states of it.
@@ -43,7 +44,7 @@ pub fn place(set: &Set, path: &str, rule: &Rule, holders: &[Holder]) -> Result<B
         (0..extents[0].len()).try_for_each(|nth| add_up_grid(set, path, holders, &mut extents, nth))?;
     }
     let overlap = match rule.method {
-        Some(Method::Sum) => Overlap::Sum,
+        Some(PlacementKind::Sum) => Overlap::Sum,
         _ if extents[0].iter().any(|extent| extent.span.is_nodal) => Overlap::SharedPlane,
         _ => Overlap::Equal,
     };

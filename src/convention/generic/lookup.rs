@@ -5,9 +5,9 @@ use std::cell::RefCell;
 
 use smallvec::SmallVec;
 
+use crate::base::error::Result;
 use crate::convention::ReadDataset;
 use crate::convention::layout::{Place, Source, Term};
-use crate::error::Result;
 use crate::model::{Array, HashMap, Part, path};
 
 /// Two for each of the axes that HDF5 allows.

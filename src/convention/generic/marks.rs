@@ -6,25 +6,22 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::lookup::{Lookup, Numbers, Site, depth};
-use crate::convention::Winner;
-use crate::convention::layout::{GHOST_FLAGS, GLOBAL_IDS, Method, OWNER_RANKS, Rule, SharedPlane};
-use crate::error::Result;
-use crate::options::AxisOrder;
+use crate::base::error::Result;
+use crate::base::options::AxisOrder;
+use crate::convention::PlacementKind;
+use crate::convention::layout::{GHOST_FLAGS, GLOBAL_IDS, OWNER_RANKS, Rule, SharedPlane};
+use crate::convention::{Placement, Winner};
 
 pub struct Mark {
-    pub claim: Claim,
-    /// How far below the root the object that bears it is.
+    /// `None` for a block, whose placement takes the spans of all parts.
+    pub placement: Option<Placement>,
+    /// What is stated of a block.
+    pub spans: Spans,
+    /// The shape of the whole, if the object that bears the mark of rows states one.
+    pub stated_shape: Option<Vec<i64>>,
+    /// How far below the root the object that bears the mark is.
     pub depth: usize,
 }
-
-pub enum Claim {
-    Block(Spans),
-    Rows { axis: usize, shape: StatedShape },
-    ById { ids: String, winner: Option<Winner>, shape: StatedShape },
-}
-
-/// Of the whole, where the object that bears the mark states one.
-pub type StatedShape = Option<Vec<i64>>;
 
 pub type Spans = SmallVec<[Span; 3]>;
 
@@ -43,50 +40,44 @@ pub struct Span {
     pub is_nodal: bool,
 }
 
-impl Claim {
+impl Mark {
     /// Whether two parts place a dataset in the same way, each at its own position.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Block(mine), Self::Block(theirs)) => mine.len() == theirs.len(),
-            (Self::Rows { axis, .. }, Self::Rows { axis: theirs, .. }) => axis == theirs,
-            (Self::ById { ids, winner, .. }, Self::ById { ids: their_ids, winner: theirs, .. }) => {
-                ids == their_ids && winner == theirs
-            }
-            _ => false,
-        }
+        self.placement == other.placement && self.spans.len() == other.spans.len()
     }
 
     /// The fewest axes that a dataset needs to be placed so.
     pub fn axes(&self) -> usize {
-        match self {
-            Self::Block(spans) => spans.len(),
-            Self::Rows { .. } | Self::ById { .. } => 1,
-        }
+        self.spans.len().max(1)
+    }
+
+    fn of_rows(placement: Placement, stated_shape: Option<Vec<i64>>, depth: usize) -> Self {
+        Self { placement: Some(placement), spans: Spans::new(), stated_shape, depth }
     }
 }
 
-impl fmt::Display for Claim {
+impl fmt::Display for Mark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Block(spans) => write!(f, "a block with {} offsets", spans.len()),
-            Self::Rows { axis, .. } => write!(f, "rows along axis {axis}"),
-            Self::ById { ids, winner: None, .. } => write!(f, "by the ids in {ids}"),
-            Self::ById { ids, winner: Some(Winner::Owner(marks) | Winner::GhostFlag(marks)), .. } => {
+        match &self.placement {
+            Some(Placement::Rows { axis }) => write!(f, "rows along axis {axis}"),
+            Some(Placement::ById { ids, winner: None }) => write!(f, "by the ids in {ids}"),
+            Some(Placement::ById { ids, winner: Some(Winner::Owner(marks) | Winner::GhostFlag(marks)) }) => {
                 write!(f, "by the ids in {ids} with {marks}")
             }
+            _ => write!(f, "a block with {} offsets", self.spans.len()),
         }
     }
 }
 
 /// The placements that the part has the numbers for, each with its depth and whether the user named its source.
-pub fn offers(rule: &Rule, at: Site) -> impl Iterator<Item = ((usize, bool), Method)> {
+pub fn offers(rule: &Rule, at: Site) -> impl Iterator<Item = ((usize, bool), PlacementKind)> {
     let ids = match rule.global_ids {
         Some(_) => Some((0, true)),
         None => at.inherited(GLOBAL_IDS).map(|(object, _)| (depth(object), false)),
     };
     let [block, rows] =
         [&rule.position, &rule.concat_axis].map(|source| at.depth_of(source).map(|depth| (depth, source.is_required)));
-    let all = [(block, Method::Block), (rows, Method::Rows), (ids, Method::ById)];
+    let all = [(block, PlacementKind::Block), (rows, PlacementKind::Rows), (ids, PlacementKind::ById)];
     all.into_iter().filter_map(|(nearness, method)| Some((nearness?, method)))
 }
 
@@ -104,8 +95,8 @@ impl Mark {
             }
         };
         match method {
-            Method::Rows => rows(rule, at, path).map(Some),
-            Method::ById => by_id(rule, at, path).map(Some),
+            PlacementKind::Rows => rows(rule, at, path).map(Some),
+            PlacementKind::ById => by_id(rule, at, path).map(Some),
             _ => block(rule, at, path).map(Some),
         }
     }
@@ -113,7 +104,7 @@ impl Mark {
 
 fn rows(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
     let (axis, depth) = match at.numbers(&rule.concat_axis)? {
-        None => return Ok(Mark { claim: Claim::Rows { axis: 0, shape: None }, depth: 0 }),
+        None => return Ok(Mark::of_rows(Placement::Rows { axis: 0 }, None, 0)),
         Some(Numbers { values, depth, .. }) => match *values {
             [axis @ 0..32] => (axis as usize, depth),
             _ => {
@@ -123,11 +114,11 @@ fn rows(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
             }
         },
     };
-    Ok(Mark { claim: Claim::Rows { axis, shape: stated_shape(rule, at, depth)? }, depth })
+    Ok(Mark::of_rows(Placement::Rows { axis }, stated_shape(rule, at, depth)?, depth))
 }
 
 /// A shape from further up than the mark is that of a grid.
-fn stated_shape(rule: &Rule, at: Lookup, depth: usize) -> Result<StatedShape> {
+fn stated_shape(rule: &Rule, at: Lookup, depth: usize) -> Result<Option<Vec<i64>>> {
     let shape = (at.depth_of(&rule.global_shape) == Some(depth)).then(|| at.numbers(&rule.global_shape)).transpose()?;
     Ok(shape.flatten().map(|shape| shape.values.to_vec()))
 }
@@ -148,7 +139,7 @@ fn by_id(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
         None => named(*at)?.or(named(Site { object: &ids, ..*at })?),
     };
     let shape = if rule.global_ids.is_some() { None } else { stated_shape(rule, at, depth)? };
-    Ok(Mark { claim: Claim::ById { ids, winner, shape }, depth })
+    Ok(Mark::of_rows(Placement::ById { ids, winner }, shape, depth))
 }
 
 fn block(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
@@ -206,5 +197,5 @@ fn block(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
             },
         }
     };
-    Ok(Mark { claim: Claim::Block((0..count).map(span).collect()), depth: position.depth })
+    Ok(Mark { placement: None, spans: (0..count).map(span).collect(), stated_shape: None, depth: position.depth })
 }

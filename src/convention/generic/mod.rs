@@ -13,13 +13,14 @@ use lookup::{Lookup, ReadBefore, Site};
 use placer::Placer;
 pub use suggest::unknown_layout;
 
-use super::layout::{Layout, Method};
+use super::layout::Layout;
 use super::{
     Blocks, Convention, Evidence, Identity, Overlap, Piece, Placement, ReadDataset, Recipe, Selector, Set, Winner,
 };
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::options::Options;
+use crate::convention::PlacementKind;
 use crate::model::{IndexMap, Part, Region, path};
-use crate::options::Options;
 
 pub const NAME: &str = "generic";
 
@@ -60,7 +61,7 @@ impl Generic {
             for path in marks.into_iter().chain([&ids]) {
                 let method = self.layout.rules[self.layout.rule_for(path)].method;
                 if let Some(placement) = placements.get_mut(path.as_str())
-                    && !matches!(method, Some(Method::Drop | Method::PerRank))
+                    && !matches!(method, Some(PlacementKind::Drop | PlacementKind::PerRank))
                 {
                     *placement = Ok(Placement::ById { ids: ids.clone(), winner: winner.clone() });
                 }

@@ -7,10 +7,11 @@ use itertools::Itertools;
 
 use super::blocks::{self, Holder};
 use super::lookup::{Lookup, ReadBefore, Site, depth};
-use super::marks::{Claim, Mark};
-use crate::convention::layout::{GHOST_FLAGS, GLOBAL_IDS, Layout, Method, OWNER_RANKS, Place, Rule};
+use super::marks::Mark;
+use crate::base::error::{Error, Result};
+use crate::convention::PlacementKind;
+use crate::convention::layout::{GHOST_FLAGS, GLOBAL_IDS, Layout, OWNER_RANKS, Place, Rule};
 use crate::convention::{Axes, Overlap, Placement, RowCount, Set};
-use crate::error::{Error, Result};
 use crate::model::{Dataset, HashMap, HashSet, Kind, Object, path};
 
 pub struct Placer<'a> {
@@ -28,7 +29,7 @@ pub struct Placer<'a> {
     /// Evidence of lost rows or terms.
     pub loss: Option<String>,
     /// The objects whose own or inherited attributes have placed a dataset, each with the rule and the method.
-    pub used_marks: HashSet<(String, usize, Method)>,
+    pub used_marks: HashSet<(String, usize, PlacementKind)>,
     pub row_counts: Vec<RowCount>,
 }
 
@@ -119,10 +120,10 @@ impl<'a> Placer<'a> {
         let (set, index) = (self.set, self.layout.rule_for(name));
         let rule = &self.layout.rules[index];
         match rule.method {
-            Some(Method::Replicated) => return Ok(Placement::Replicated),
-            Some(Method::PerRank) => return Ok(Placement::PerRank),
-            Some(Method::Drop) => return Ok(Placement::Drop),
-            Some(Method::Sum) if rule.position.terms.is_empty() => {
+            Some(PlacementKind::Replicated) => return Ok(Placement::Replicated),
+            Some(PlacementKind::PerRank) => return Ok(Placement::PerRank),
+            Some(PlacementKind::Drop) => return Ok(Placement::Drop),
+            Some(PlacementKind::Sum) if rule.position.terms.is_empty() => {
                 if let Some(part) = set.parts.iter().find(|part| part.dataset(path).is_none()) {
                     self.loss = Some(format!("{path}, a term of a sum, is missing from {part}"));
                 }
@@ -145,9 +146,9 @@ impl<'a> Placer<'a> {
         }
         self.scopes.insert(index, scope);
         let (method, ids) = match &placement {
-            Ok(Placement::Blocks(_)) => (Method::Block, None),
-            Ok(Placement::Rows { .. }) => (Method::Rows, None),
-            Ok(Placement::ById { ids, .. }) => (Method::ById, Some(ids.as_str())),
+            Ok(Placement::Blocks(_)) => (PlacementKind::Block, None),
+            Ok(Placement::Rows { .. }) => (PlacementKind::Rows, None),
+            Ok(Placement::ById { ids, .. }) => (PlacementKind::ById, Some(ids.as_str())),
             _ => return placement,
         };
         self.used_marks.extend(ids.into_iter().chain([object]).map(|object| (object.to_owned(), index, method)));
@@ -180,46 +181,42 @@ impl<'a> Placer<'a> {
             marked.iter().min_by_key(|(_, dataset, _)| (dataset.is_empty(), std::cmp::Reverse(dataset.shape.len())));
         let Some(&(first, dataset, mark)) = model else { return Ok(Placement::Replicated) };
         let is_inherited = object != path || mark.depth < depth(path);
-        if is_inherited && dataset.shape.len() < mark.claim.axes() && rule.method != Some(Method::Sum) {
+        if is_inherited && dataset.shape.len() < mark.axes() && rule.method != Some(PlacementKind::Sum) {
             return Ok(Placement::Replicated);
         }
         let what = format_args!("the placement of {path}");
         if let Some(part) = bare {
-            return Err(part.conflict(what, "not stated", &set.parts[first], &mark.claim));
+            return Err(part.conflict(what, "not stated", &set.parts[first], mark));
         }
-        marked.retain(|(_, dataset, other)| !dataset.is_empty() || other.claim.agrees_with(&mark.claim));
-        if let Some((index, _, other)) = marked.iter().find(|(_, _, other)| !other.claim.agrees_with(&mark.claim)) {
-            return Err(set.parts[*index].conflict(what, &other.claim, &set.parts[first], &mark.claim));
+        marked.retain(|(_, dataset, other)| !dataset.is_empty() || other.agrees_with(mark));
+        if let Some((index, _, other)) = marked.iter().find(|(_, _, other)| !other.agrees_with(mark)) {
+            return Err(set.parts[*index].conflict(what, other, &set.parts[first], mark));
         }
-        if let Claim::Rows { shape: Some(shape), .. } | Claim::ById { shape: Some(shape), .. } = &mark.claim
-            && has_cells
-            && !rule.global_shape.is_required
-        {
-            let axis = if let Claim::Rows { axis, .. } = mark.claim { axis } else { 0 };
-            self.row_counts.extend(row_count(path, dataset, shape, axis));
-        }
-        match &mark.claim {
-            &Claim::Rows { axis, ref shape } => {
-                let total = shape.as_ref().and_then(|shape| shape.get(axis).copied());
-                let rows = marked.iter().filter(|held| !held.1.is_empty()).filter_map(|held| held.1.shape.get(axis));
-                let rows = rows.fold(0_i64, |sum, &rows| sum.saturating_add_unsigned(rows));
-                if let Some(total) = total.filter(|&total| has_cells && rows < total) {
-                    self.loss = Some(format!("the parts hold {rows} of the {total} rows of {path}"));
-                }
-                Ok(Placement::Rows { axis })
+        let row_axis = if let Some(Placement::Rows { axis }) = mark.placement { axis } else { 0 };
+        if let Some(shape) = mark.stated_shape.as_ref().filter(|_| has_cells) {
+            if !rule.global_shape.is_required {
+                self.row_counts.extend(row_count(path, dataset, shape, row_axis));
             }
-            Claim::ById { ids, .. } if set.holders(ids).next().is_none() && has_cells => {
+            // The plan counts the rows too, but only of the datasets that are merged.
+            let rows = marked.iter().filter(|held| !held.1.is_empty()).filter_map(|held| held.1.shape.get(row_axis));
+            let rows = rows.fold(0_i64, |sum, &rows| sum.saturating_add_unsigned(rows));
+            let is_in_rank_order = matches!(mark.placement, Some(Placement::Rows { .. }));
+            if let Some(total) = shape.get(row_axis).filter(|&&total| is_in_rank_order && rows < total) {
+                self.loss = Some(format!("the parts hold {rows} of the {total} rows of {path}"));
+            }
+        }
+        match &mark.placement {
+            Some(Placement::ById { ids, .. }) if set.holders(ids).next().is_none() && has_cells => {
                 Err(set.parts[first].fault(format_args!("{path} is placed by the ids in {ids}, which is missing")))
             }
-            Claim::ById { ids, winner, .. } => Ok(Placement::ById { ids: ids.clone(), winner: winner.clone() }),
-            Claim::Block(spans) => {
-                if is_inherited && !has_cells && spans.iter().any(|span| dataset.shape.get(span.axis) == Some(&0)) {
+            Some(placement) => Ok(placement.clone()),
+            None => {
+                if is_inherited && !has_cells && mark.spans.iter().any(|span| dataset.shape.get(span.axis) == Some(&0))
+                {
                     self.hollow.push(path);
                 }
-                let holders = marked.iter().filter_map(|&(index, dataset, mark)| match &mark.claim {
-                    Claim::Block(spans) => Some(Holder { index, dataset, spans }),
-                    _ => None,
-                });
+                let holders =
+                    marked.iter().map(|&(index, dataset, mark)| Holder { index, dataset, spans: &mark.spans });
                 let placed = blocks::place(set, path, rule, &holders.collect_vec()).map(Placement::Blocks);
                 placed.map_err(|error| if is_inherited { error.hint(unlike_its_group(path)) } else { error })
             }

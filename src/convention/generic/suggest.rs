@@ -5,11 +5,11 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::tiling::{self, Attribute, Tiling};
-use crate::error::Error;
+use crate::base::error::Error;
+use crate::base::names::Name;
+use crate::base::options::AxisOrder;
+use crate::base::text;
 use crate::model::{Array, Datatype, HashSet, Part, path};
-use crate::names::Name;
-use crate::options::AxisOrder;
-use crate::text;
 
 const MOST_ATTRIBUTES: usize = 16;
 const MOST_COMMANDS: usize = 4;

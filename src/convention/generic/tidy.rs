@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::convention::layout::{GHOST, GHOST_FLAGS, GLOBAL_IDS, Layout, Method, OWNER_RANKS, Place, Rule, Source};
+use crate::convention::PlacementKind;
+use crate::convention::layout::{GHOST, GHOST_FLAGS, GLOBAL_IDS, Layout, OWNER_RANKS, Place, Rule, Source};
 use crate::convention::{Edit, Placement, Recipe, Set};
 use crate::model::{HashSet, Object, path};
 
@@ -22,8 +23,13 @@ pub fn settle_sources(set: &Set, layout: &Layout, recipe: &mut Recipe) {
 
 /// Drops the inherited attributes that have placed a dataset. One that has placed nothing may mean something else, so
 /// it stays, and if it differs by rank the provenance records it.
-pub fn drop_used_marks(set: &Set, layout: &Layout, used: &HashSet<(String, usize, Method)>, recipe: &mut Recipe) {
-    let methods = [Method::Block, Method::Rows, Method::ById];
+pub fn drop_used_marks(
+    set: &Set,
+    layout: &Layout,
+    used: &HashSet<(String, usize, PlacementKind)>,
+    recipe: &mut Recipe,
+) {
+    let methods = [PlacementKind::Block, PlacementKind::Rows, PlacementKind::ById];
     let names = layout.rules.iter().flat_map(|rule| methods.map(|method| mark_names(rule, method))).flatten();
     let names: HashSet<&str> = names.collect();
     for path in set.objects.paths() {
@@ -52,10 +58,10 @@ pub fn drop_used_marks(set: &Set, layout: &Layout, used: &HashSet<(String, usize
 }
 
 /// The inherited attributes that a rule uses up when it places a dataset in this way.
-fn mark_names(rule: &Rule, method: Method) -> Vec<&str> {
+fn mark_names(rule: &Rule, method: PlacementKind) -> Vec<&str> {
     let sources: &[&Source] = match method {
-        Method::ById => return vec![GLOBAL_IDS, OWNER_RANKS, GHOST_FLAGS],
-        Method::Rows => &[&rule.concat_axis],
+        PlacementKind::ById => return vec![GLOBAL_IDS, OWNER_RANKS, GHOST_FLAGS],
+        PlacementKind::Rows => &[&rule.concat_axis],
         _ => &[&rule.position, &rule.local_shape, &rule.ghost],
     };
     let inherited = sources.iter().flat_map(|source| source.places()).filter_map(|place| match place {
@@ -63,7 +69,8 @@ fn mark_names(rule: &Rule, method: Method) -> Vec<&str> {
         _ => None,
     });
     // Layers that the user states take the place of the attribute.
-    let overrules_ghost = method == Method::Block && rule.ghost.is_required && rule.ghost.places().next().is_none();
+    let overrules_ghost =
+        method == PlacementKind::Block && rule.ghost.is_required && rule.ghost.places().next().is_none();
     inherited.chain(overrules_ghost.then_some(GHOST)).collect()
 }
 
@@ -88,7 +95,10 @@ impl Settler<'_> {
                 Place::Dataset(path) => {
                     let path = resolve(path);
                     let method = self.layout.rules[self.layout.rule_for(&path)].method;
-                    let is_ruled = matches!(method, Some(Method::PerRank | Method::Replicated | Method::Drop));
+                    let is_ruled = matches!(
+                        method,
+                        Some(PlacementKind::PerRank | PlacementKind::Replicated | PlacementKind::Drop)
+                    );
                     // A dataset that one rule uses up stays dropped, though another takes only an element of it.
                     let is_settled = is_ruled || !is_spent && self.recipe.placements.contains_key(&path);
                     if !is_settled && self.set.holders(&path).next().is_some() {
@@ -104,7 +114,8 @@ impl Settler<'_> {
 /// Drops the groups and links that a rule drops, unless something in them is kept.
 pub fn drop_groups(set: &Set, layout: &Layout, recipe: &mut Recipe) {
     let (dropped, kept): (Vec<&str>, Vec<&str>) = set.paths().into_iter().partition(|path| {
-        layout.rules[layout.rule_for(path)].method == Some(Method::Drop) && set.selector.placement(path).is_none()
+        layout.rules[layout.rule_for(path)].method == Some(PlacementKind::Drop)
+            && set.selector.placement(path).is_none()
     });
     let needed: HashSet<&str> = kept.into_iter().flat_map(path::ancestors).chain(["/"]).collect();
     dropped.into_iter().filter(|path| !needed.contains(path)).for_each(|path| recipe.place(path, Placement::Drop));

@@ -2,8 +2,8 @@
 
 use itertools::{Itertools, iproduct};
 
+use crate::base::options::AxisOrder;
 use crate::model::{Dims, HashSet, Part, Region, path};
-use crate::options::AxisOrder;
 
 /// The test of a tiling visits every corner of every piece.
 pub const MOST_AXES: usize = 6;

@@ -10,9 +10,10 @@ use serde::de::{DeserializeOwned, Error as _};
 use toml::{Spanned, Value};
 
 use super::Source;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::options::AxisOrder;
+use crate::convention::PlacementKind;
 use crate::model::path::Globs;
-use crate::options::AxisOrder;
 
 const VERSION: i64 = 1;
 const LARGEST_FILE: u64 = 1 << 20;
@@ -38,7 +39,7 @@ pub struct File {
 pub struct Keys {
     #[serde(rename = "match", deserialize_with = "globs")]
     pub globs: Globs,
-    pub placement: Option<Method>,
+    pub placement: Option<PlacementKind>,
     pub global_offset: Option<Source>,
     pub grid_coords: Option<Source>,
     pub global_shape: Option<Source>,
@@ -53,19 +54,6 @@ pub struct Keys {
     pub global_ids: Option<String>,
     pub owner_ranks: Option<String>,
     pub ghost_flags: Option<String>,
-}
-
-/// The kind of placement that a rule asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Method {
-    Block,
-    Rows,
-    ById,
-    Sum,
-    Replicated,
-    PerRank,
-    Drop,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -135,10 +123,10 @@ impl Keys {
         let (of_rows, of_ids) = (first_given!(concat_axis), first_given!(global_ids, owner_ranks, ghost_flags));
         let idle = match self.placement {
             None => None,
-            Some(Method::Block) => of_rows.or(of_ids),
-            Some(Method::Sum) if position.is_some() => of_rows.or(of_ids),
-            Some(Method::Rows) => of_blocks.or(of_ids),
-            Some(Method::ById) => of_blocks.or(of_rows),
+            Some(PlacementKind::Block) => of_rows.or(of_ids),
+            Some(PlacementKind::Sum) if position.is_some() => of_rows.or(of_ids),
+            Some(PlacementKind::Rows) => of_blocks.or(of_ids),
+            Some(PlacementKind::ById) => of_blocks.or(of_rows),
             Some(_) => of_blocks.or(of_rows).or(of_ids),
         };
         let fault = if is_rule && (self.globs.is_empty() || self.placement.is_none()) {

@@ -3,15 +3,15 @@
 mod file;
 mod source;
 
+pub use file::SharedPlane;
 use file::{File, Keys};
-pub use file::{Method, SharedPlane};
 use itertools::Itertools;
 pub use source::{Place, Source, Term};
 
-use super::Winner;
-use crate::error::{Error, Result};
+use super::{PlacementKind, Winner};
+use crate::base::error::{Error, Result};
+use crate::base::options::{AxisOrder, Options};
 use crate::model::path::Globs;
-use crate::options::{AxisOrder, Options};
 
 pub const GHOST: &str = "ghost";
 /// The attributes that name a dataset, where the others hold numbers.
@@ -35,7 +35,7 @@ pub struct Layout {
 pub struct Rule {
     globs: Globs,
     /// Without one, the marks nearest to the dataset decide.
-    pub method: Option<Method>,
+    pub method: Option<PlacementKind>,
     pub position: Source,
     /// The position counts ranks of a process grid, not cells.
     pub is_on_grid: bool,
@@ -111,7 +111,7 @@ impl Rule {
             (Some(offset), _) => (offset, false),
             (_, Some(coords)) => (coords, true),
             // The terms of a sum are whole, unless its own rule says where they lie.
-            _ if self.method == Some(Method::Sum) => (Source::default(), false),
+            _ if self.method == Some(PlacementKind::Sum) => (Source::default(), false),
             _ => (self.position, self.is_on_grid),
         };
         self.global_ids = keys.global_ids.or(self.global_ids);

@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 
+use crate::base::error::Result;
 use crate::convention::{Axes, Axis, Overlap, Placement, Recipe, Set};
-use crate::error::Result;
 use crate::model::{IndexMap, Part};
 
 /// Where a part lies along a dimension.

@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use super::decomposition::{Decomposition, Span, Spans, integers};
+use crate::base::error::Result;
 use crate::convention::{Axis, Convention, Edit, Identity, Overlap, ReadDataset, Recipe, Set};
-use crate::error::Result;
 use crate::model::Part;
 
 pub const COUNT: &str = "NumFilesInSet";

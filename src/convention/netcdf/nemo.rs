@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use super::decomposition::{Decomposition, Span, Spans, integers};
+use crate::base::error::Result;
 use crate::convention::{Axis, Convention, Edit, Identity, Overlap, ReadDataset, Recipe, Set};
-use crate::error::Result;
 use crate::model::{Array, Part};
 
 pub const COUNT: &str = "DOMAIN_number_total";
@@ -45,7 +45,9 @@ impl Convention for Nemo {
         for path in set.datasets() {
             for (name, sign) in [("valid_min", 1.0), ("valid_max", -1.0)] {
                 if let Some(bound) = least(set, path, name, sign) {
-                    recipe.edit(path, name, Edit::Set(bound.clone()));
+                    // The bound says nothing of a part that lacks it, and readers would mask that part's values.
+                    let is_in_all = set.holders(path).all(|(_, part, _)| part.attribute(path, name).is_some());
+                    recipe.edit(path, name, if is_in_all { Edit::Set(bound.clone()) } else { Edit::Drop });
                 }
             }
         }

@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use super::decomposition::{Decomposition, Span, Spans, integers};
+use crate::base::error::Result;
 use crate::convention::{Axis, Convention, Edit, Identity, Overlap, Placement, ReadDataset, Recipe, Set};
-use crate::error::Result;
 use crate::model::{Datatype, Part};
 
 pub const PARTITION: &str = "partition";

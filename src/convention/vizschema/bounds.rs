@@ -2,8 +2,8 @@
 
 use itertools::{Itertools, izip};
 
+use crate::base::error::Result;
 use crate::convention::{Edit, Recipe, Set};
-use crate::error::Result;
 use crate::model::{HashSet, Part};
 
 /// An attribute's name, then its name in older files.

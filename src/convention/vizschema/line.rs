@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::model::Part;
 
 /// How far, in cells, a coordinate may be from a node and still be that node.

@@ -7,8 +7,8 @@ use super::bounds::{self, Bounds, LOWER, UPPER, name_in};
 use super::line::{Distance, Line, Span};
 use super::pieces::{CELLS, Kind, MOST_CELLS, Members, START, axis_datasets, make_ascending, read_members};
 use super::{IndexOrder, text};
+use crate::base::error::Result;
 use crate::convention::{Axes, Axis, Blocks, Edit, Overlap, Placement, Recipe, Set, Shape};
-use crate::error::Result;
 use crate::model::{HashSet, IndexSet, path};
 
 pub struct Mesh<'a> {

@@ -11,7 +11,7 @@ use itertools::{Itertools, izip};
 use mesh::Mesh;
 
 use super::{Convention, Edit, Placement, Recipe, Set};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::model::{Array, IndexMap, IndexSet, Part, path};
 
 /// Text that decides how cells are read. The plan would only record a difference in it.

@@ -5,8 +5,8 @@ use itertools::{Itertools, izip};
 use super::bounds::{Bounds, Names, name_in};
 use super::line::{Nodes, Span};
 use super::{IndexOrder, text};
+use crate::base::error::Result;
 use crate::convention::Set;
-use crate::error::Result;
 use crate::model::{Part, path};
 
 pub const CELLS: Names = ["vsNumCells", "numPhysCells"];

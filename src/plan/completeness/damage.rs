@@ -7,9 +7,6 @@ use crate::convention::Set;
 use crate::model::{HashMap, Kind, Object, Part, path};
 use crate::plan::Draft;
 
-/// The words that, with a number, name the group of one step, as in `Step#2` or `cycle_10`.
-const STEP_WORDS: [&str; 6] = ["step", "timestep", "time", "cycle", "iteration", "iter"];
-
 #[derive(Default)]
 pub struct Damage {
     /// The part's index.
@@ -75,13 +72,11 @@ fn lost_step(draft: &Draft) -> Option<Damage> {
 
 /// Whether a group states a time, or is named like a step.
 fn is_named_step(set: &Set, group: &str) -> bool {
-    let name = path::name(group).to_lowercase();
-    let word = name.trim_end_matches(|c: char| !c.is_alphabetic());
     let states_time = |object: &Object| {
-        object.attributes.iter().any(|attribute| STEP_WORDS.contains(&attribute.name.to_lowercase().as_str()))
+        object.attributes.iter().any(|attribute| path::STEP_WORDS.contains(&attribute.name.to_lowercase().as_str()))
     };
     set.objects.of(group).any(|(_, object)| matches!(object.kind, Kind::Group { .. }) && states_time(object))
-        || STEP_WORDS.contains(&word) && word != name
+        || path::is_named_like_a_step(group)
 }
 
 /// Whether the numbered members of a group are, in every part, the first few of all, as the steps of a run are.

@@ -18,11 +18,11 @@ pub use verdict::first_rank;
 use verdict::{Facts, Flaw, GridProof, Verdict};
 
 use super::roster::{RankSource, Roster};
-use super::{Arrangement, Context, Coverage, Draft, Origin, Placed};
-use crate::convention::{Overlap, RowCount};
-use crate::error::{Error, Result};
+use super::{Context, Coverage, Draft, Placed};
+use crate::base::error::{Error, Result};
+use crate::base::report::Missing;
+use crate::convention::{PlacementKind, RowCount};
 use crate::model::{HashSet, Region};
-use crate::report::Missing;
 
 /// The holes of a dataset that the report and the provenance list one by one.
 const MOST_HOLES_LISTED: usize = 1000;
@@ -49,7 +49,7 @@ struct Grid<'a> {
 pub fn assess(draft: &Draft, roster: &Roster, context: Context) -> Result<Completeness> {
     let (evidence, options) = (&draft.recipe.evidence, context.options);
     let grids = grids(draft);
-    let is_sum = |placed: &Placed| placed.coverage().is_some_and(|coverage| coverage.overlap == Overlap::Sum);
+    let is_sum = |placed: &Placed| placed.placement.kind() == PlacementKind::Sum;
     let damage = damage::find(draft);
     let loss = evidence.loss.clone().or(lost_rows(draft)?).or_else(|| lost_owner(draft));
     let facts = Facts {
@@ -195,13 +195,9 @@ fn spell_missing_ranks(gaps: &[Range<u64>], count: Option<u64>) -> String {
 fn grids<'a>(draft: &'a Draft) -> Vec<Grid<'a>> {
     let shape_is_stated = draft.recipe.evidence.domain.as_ref().is_some_and(|blocks| blocks.shape_is_stated);
     let domain = draft.domain.as_ref().map(|coverage| Grid { name: "the grid", coverage, shape_is_stated });
-    let datasets = draft.placed.iter().filter_map(|placed| match placed.origin {
-        Origin::Pieces { ref coverage, arrangement: Arrangement::Blocks { shape_is_stated } }
-            if coverage.overlap != Overlap::Sum =>
-        {
-            Some(Grid { name: draft.path(placed), coverage, shape_is_stated })
-        }
-        _ => None,
+    let datasets = draft.placed.iter().filter_map(|placed| {
+        let (coverage, shape_is_stated) = placed.grid()?;
+        Some(Grid { name: draft.path(placed), coverage, shape_is_stated })
     });
     datasets.chain(domain).collect()
 }
@@ -217,7 +213,7 @@ fn grid_proof(draft: &Draft, grids: &[Grid]) -> GridProof {
     if on_a_grid.is_empty() {
         with_cells().next().map_or(GridProof::None, |_| GridProof::Unsized)
     } else if on_a_grid.len() == draft.set.parts.len()
-        || cut.all(|placed| placed.parts().iter().all(|part| on_a_grid.contains(part)))
+        || cut.all(|placed| placed.sources(draft.path(placed)).iter().all(|(part, _)| on_a_grid.contains(part)))
     {
         GridProof::SizedOnAllRanks
     } else {
@@ -227,10 +223,10 @@ fn grid_proof(draft: &Draft, grids: &[Grid]) -> GridProof {
 
 /// Whether all that is not replicated is rows whose number is stated, or which are cut just like those.
 fn all_rows_are_counted(draft: &Draft) -> bool {
-    let cut = |placed: &Placed| match &placed.origin {
-        Origin::Pieces { coverage, arrangement: Arrangement::Rows } => Some(Arc::as_ptr(coverage).addr()),
-        Origin::ById(index) => Some(Arc::as_ptr(index).addr()),
-        _ => None,
+    let cut = |placed: &Placed| {
+        let in_rank_order =
+            placed.coverage().filter(|_| placed.is_joined()).map(|coverage| Arc::as_ptr(coverage).addr());
+        in_rank_order.or(placed.ids.as_ref().map(|index| Arc::as_ptr(index).addr()))
     };
     let stated = draft.recipe.evidence.row_counts.iter();
     let counted: HashSet<usize> = stated.filter_map(|count| cut(draft.find(&count.path)?)).collect();
@@ -255,7 +251,6 @@ fn lost_rows(draft: &Draft) -> Result<Option<String>> {
 }
 
 fn lost_owner(draft: &Draft) -> Option<String> {
-    let orphan = |placed: &Placed| if let Origin::ById(index) = &placed.origin { index.orphan } else { None };
-    let id = draft.placed.iter().find_map(orphan)?;
+    let id = draft.placed.iter().find_map(|placed| placed.ids.as_ref()?.orphan)?;
     Some(format!("the id {id} has only ghost copies, so the part that owns it is missing"))
 }

@@ -6,11 +6,11 @@ use itertools::Itertools;
 
 use super::Grid;
 use super::verdict::{Facts, Verdict};
+use crate::base::error::{Error, Result};
 use crate::convention::{Overlap, Piece, Placement};
-use crate::error::{Error, Result};
 use crate::model::{HashMap, Part, Region};
 use crate::plan::roster::RankSource;
-use crate::plan::{Arrangement, Coverage, Draft, Origin, Placed};
+use crate::plan::{Coverage, Draft, Placed};
 
 pub fn check(draft: &Draft, grids: &[Grid], facts: &Facts, verdict: &Verdict) -> Result<()> {
     let parts = draft.set.parts;
@@ -141,9 +141,7 @@ fn gap_beside<'a>(
 }
 
 fn check_order_is_known(draft: &Draft, facts: &Facts) -> Result<()> {
-    let is_in_rank_order = |placed: &&Placed| {
-        matches!(placed.origin, Origin::Pieces { arrangement: Arrangement::Rows | Arrangement::PerRank, .. })
-    };
+    let is_in_rank_order = |placed: &&Placed| matches!(placed.placement, Placement::Rows { .. } | Placement::PerRank);
     let Some(placed) = draft.placed.iter().find(is_in_rank_order).filter(|_| facts.rank_source == RankSource::Unknown)
     else {
         return Ok(());

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::convention::{Overlap, Piece};
+use crate::convention::{Piece, Placement};
 use crate::model::{HashMap, path};
-use crate::plan::{Arrangement, Coverage, Draft, Origin};
+use crate::plan::{Coverage, Draft};
 
 /// The most datasets that one is compared with, which keeps the search linear.
 const MOST_CANDIDATES: usize = 64;
@@ -28,15 +28,11 @@ struct Cut<'a> {
 /// The index of a part that lacks a column, and that column.
 pub fn lost_column<'a>(draft: &'a Draft) -> Option<(usize, &'a str)> {
     let columns = draft.placed.iter().filter_map(|placed| {
-        let Origin::Pieces { coverage, arrangement } = &placed.origin else { return None };
-        let path = draft.path(placed);
-        let row_axis = match arrangement {
-            Arrangement::Rows => Some(draft.row_axis(path)),
-            Arrangement::Blocks { .. } if coverage.overlap != Overlap::Sum => None,
-            _ => return None,
+        let (path, coverage) = (draft.path(placed), placed.coverage()?);
+        let (row_axis, is_proved_whole) = match placed.placement {
+            Placement::Rows { axis } => (Some(axis), false),
+            _ => (None, placed.grid()?.1 && coverage.holes.is_empty()),
         };
-        let is_proved_whole =
-            *arrangement == Arrangement::Blocks { shape_is_stated: true } && coverage.holes.is_empty();
         let cut = Cut { path, datasets: 1, coverage, row_axis, is_proved_whole };
         // The convention checks its own blocks, whose holes may be land.
         (row_axis.is_some() || !draft.recipe.evidence.omits_land).then(|| (Arc::as_ptr(coverage), cut))

@@ -1,0 +1,357 @@
+//! What a caller can ask for. Each field is the flag of the same name.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::base::error::{Error, Result};
+
+/// Options for merging, inspecting, verifying and opening. The defaults are safe.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Options {
+    /// The convention to use, in place of the detected one.
+    pub convention: Option<String>,
+    /// The attribute that holds a piece's offset, in place of `global_offset`.
+    pub offset_attr: Option<String>,
+    /// The attribute that holds the size of the whole, in place of `global_shape`.
+    pub shape_attr: Option<String>,
+    /// Ghost layers to drop: one number, one per axis, or a low and a high one per axis.
+    pub ghost: Vec<u64>,
+    /// The index of the first cell: 0 or 1.
+    pub index_base: Option<u8>,
+    /// The order in which placement attributes list the axes.
+    pub axis_order: Option<AxisOrder>,
+    /// The dataset axes that are decomposed, if not the leading ones.
+    pub axes: Vec<usize>,
+    /// Globs of datasets to join along their first axis in rank order.
+    pub concat: Vec<String>,
+    /// Globs of datasets that every part holds whole.
+    pub replicated: Vec<String>,
+    /// Globs of attributes and datasets to keep as arrays by rank.
+    pub per_rank: Vec<String>,
+    /// A layout file that says where the placement is stored.
+    pub layout: Option<PathBuf>,
+    /// How parts are named, such as `base_{rank}_{step}.h5`.
+    pub pattern: Option<String>,
+    /// Globs of files to leave alone, such as checkpoints. One without a slash matches a name at any depth.
+    pub skip: Vec<String>,
+
+    /// Where merged files go when no single output is named, in place of beside their parts.
+    pub output_dir: Option<PathBuf>,
+    /// Globs of the only objects to keep.
+    pub include: Vec<String>,
+    /// Globs of objects to leave out.
+    pub exclude: Vec<String>,
+    /// The output's filters.
+    pub compress: Compress,
+    /// The output's chunk shape.
+    pub chunks: Chunks,
+    /// Replace an existing output.
+    pub force: bool,
+
+    /// Compare the output with the parts before giving it its name.
+    pub verify: bool,
+    /// Delete the parts once the output is verified and synced.
+    pub delete_inputs: bool,
+    /// The simulation has ended, so no set can still grow.
+    pub finished: bool,
+    /// The number of parts that each set must have.
+    pub expect_parts: Option<u64>,
+    /// Fill what missing parts would hold with the fill value.
+    pub allow_missing: bool,
+    /// Return without waiting for the output to reach storage.
+    pub no_sync: bool,
+    /// Plan each set and write nothing.
+    pub dry_run: bool,
+    /// For inspecting: compare each ghost cell with its owner.
+    pub check_ghosts: bool,
+
+    /// Worker threads. By default, the CPUs that the job may use, or more on slow storage.
+    pub threads: Option<usize>,
+    /// Memory for data buffers. By default 512 MiB, or less under a tighter limit.
+    pub memory: Option<Size>,
+    /// Take only this share of the sets.
+    pub shard: Option<Shard>,
+    /// Move all data through libhdf5: slower, but independent of our own addresses and deflate.
+    pub through_libhdf5: bool,
+    /// The command that starts a helper process, such as `["h5stitch", "scan-helper"]`. libhdf5 works on one thread, so
+    /// many parts are scanned faster with helpers.
+    #[serde(skip)]
+    pub scan_helper: Vec<OsString>,
+    /// The fewest parts that are worth starting the helper for, if it starts more slowly than the command.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub scan_helper_parts: Option<usize>,
+    /// The other ranks that run on this one's cores.
+    #[serde(skip)]
+    pub(crate) neighbours: usize,
+}
+
+impl Options {
+    /// Whether the output may lack something that the run wrote.
+    pub(crate) fn leaves_out(&self) -> bool {
+        self.allow_missing || !self.include.is_empty() || !self.exclude.is_empty()
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let fault = if self.delete_inputs && (self.leaves_out() || self.no_sync) {
+            "--delete-inputs needs a whole, synced output: it cannot go with --allow-missing, --include, --exclude or --no-sync"
+        } else if self.index_base.is_some_and(|base| base > 1) {
+            "--index-base is 0 or 1"
+        } else if self.threads.is_some_and(|threads| !(1..=4096).contains(&threads)) {
+            "--threads is a number from 1 to 4096"
+        } else if self.expect_parts == Some(0) {
+            "--expect-parts is at least 1"
+        } else if self.memory.is_some_and(|memory| memory.0 < 1 << 20) {
+            "--memory is at least 1MiB"
+        } else if matches!(self.compress, Compress::Deflate(level) if !DEFLATE_LEVELS.contains(&level)) {
+            "--compress takes a deflate level from 1 to 9"
+        } else if matches!(&self.chunks, Chunks::Shape(lengths) if lengths.is_empty() || lengths.contains(&0)) {
+            "--chunks needs one length per axis, each at least 1"
+        } else {
+            return Ok(());
+        };
+        Err(Error::usage(fault))
+    }
+
+    /// Refuses the options that an operation has no use for, as the command refuses such flags.
+    pub(crate) fn check_for(&self, operation: Operation) -> Result<()> {
+        use Operation::{Inspect, Merge, Open, Verify};
+        let uses: [(&str, bool, &[Operation]); 13] = [
+            ("--output-dir", self.output_dir.is_some(), &[Merge]),
+            ("--shard", self.shard.is_some(), &[Merge]),
+            ("--force", self.force, &[Merge]),
+            ("--delete-inputs", self.delete_inputs, &[Merge]),
+            ("--finished", self.finished, &[Merge]),
+            ("--no-sync", self.no_sync, &[Merge]),
+            ("--dry-run", self.dry_run, &[Merge]),
+            ("--verify", self.verify, &[Merge, Verify]),
+            ("--compress", self.compress != Compress::default(), &[Merge, Verify, Inspect]),
+            ("--chunks", self.chunks != Chunks::default(), &[Merge, Verify, Inspect]),
+            ("--through-libhdf5", self.through_libhdf5, &[Merge, Verify, Open]),
+            ("--skip", !self.skip.is_empty(), &[Merge, Inspect, Open]),
+            ("--check-ghosts", self.check_ghosts, &[Inspect]),
+        ];
+        match uses.iter().find(|(_, is_set, users)| *is_set && !users.contains(&operation)) {
+            Some((flag, ..)) => {
+                Err(Error::usage(format_args!("{flag} is not an option of {}", crate::base::words::variant(operation))))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// What a caller asks the library to do.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Operation {
+    Merge,
+    Verify,
+    Inspect,
+    Open,
+}
+
+const DEFLATE_LEVELS: std::ops::RangeInclusive<u32> = 1..=9;
+
+/// Recorded beside the layout file's path, so that a rerun notices an edit.
+const LAYOUT_HASH: &str = "layout_hash";
+
+/// Implements what concerns the options that decide what the output holds.
+macro_rules! shaping {
+    ($($name:ident),*) => {
+        impl Options {
+            /// The options that decide what the output holds, where they are not the defaults.
+            pub(crate) fn shaping(&self, layout_hash: Option<u64>) -> Map<String, Value> {
+                let (mut shaping, default) = (Map::new(), Self::default());
+                $(if self.$name != default.$name {
+                    shaping.insert(stringify!($name).into(), serde_json::json!(self.$name));
+                })*
+                if let Some((file, hash)) = self.layout.as_ref().zip(layout_hash) {
+                    let file = crate::base::text::from_path(file.canonicalize().as_ref().unwrap_or(file));
+                    shaping.insert("layout".into(), file.into());
+                    shaping.insert(LAYOUT_HASH.into(), format!("{hash:016x}").into());
+                }
+                shaping
+            }
+
+            /// These options, with the shaping that a merged file records in place of each default.
+            pub(crate) fn or_shaped_as(&self, recorded: &Map<String, Value>) -> Self {
+                let mut recorded = recorded.clone();
+                recorded.remove(LAYOUT_HASH);
+                let (recorded, default) = (Self::deserialize(&recorded).unwrap_or_default(), Self::default());
+                Self {
+                    $($name: if self.$name == default.$name { recorded.$name } else { self.$name.clone() },)*
+                    layout: self.layout.clone().or(recorded.layout),
+                    ..self.clone()
+                }
+            }
+        }
+    };
+}
+shaping! {
+    convention, offset_attr, shape_attr, ghost, index_base, axis_order, axes, concat, replicated, per_rank, include,
+    exclude, compress, chunks
+}
+
+/// The order in which an attribute lists the axes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AxisOrder {
+    /// As HDF5 does: the slowest axis first.
+    #[default]
+    C,
+    /// Reversed: the fastest axis first.
+    Fortran,
+}
+
+impl FromStr for AxisOrder {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "c" => Ok(Self::C),
+            "fortran" => Ok(Self::Fortran),
+            _ => Err(Error::usage(format_args!("the axis order is c or fortran, not '{text}'"))),
+        }
+    }
+}
+
+/// The output's filters, written `keep`, `none` or `deflate[:N]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compress {
+    /// Those of the parts.
+    #[default]
+    Keep,
+    /// No filter.
+    None,
+    /// Shuffle, then deflate at this level, from 1 to 9.
+    Deflate(u32),
+}
+
+impl FromStr for Compress {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match (text, text.strip_prefix("deflate:").map(str::parse)) {
+            ("keep", _) => Ok(Self::Keep),
+            ("none", _) => Ok(Self::None),
+            ("deflate", _) => Ok(Self::Deflate(4)),
+            (_, Some(Ok(level))) if DEFLATE_LEVELS.contains(&level) => Ok(Self::Deflate(level)),
+            _ => Err(Error::usage(format_args!("compression is keep, none or deflate[:1-9], not '{text}'"))),
+        }
+    }
+}
+
+impl fmt::Display for Compress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Keep => f.write_str("keep"),
+            Self::None => f.write_str("none"),
+            Self::Deflate(level) => write!(f, "deflate:{level}"),
+        }
+    }
+}
+
+/// The output's chunk shape, written `auto`, `keep` or lengths such as `1,64,64`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Chunks {
+    /// The parts' chunks, joined into larger ones where they are tiny.
+    #[default]
+    Auto,
+    /// The parts' chunks, however small.
+    Keep,
+    /// This shape, for the datasets with as many axes.
+    Shape(Vec<u64>),
+}
+
+impl FromStr for Chunks {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let lengths = text.split([',', 'x']).map(|length| length.trim().parse().ok().filter(|&length| length > 0));
+        match (text, lengths.collect()) {
+            ("auto", _) => Ok(Self::Auto),
+            ("keep", _) => Ok(Self::Keep),
+            (_, Some(shape)) => Ok(Self::Shape(shape)),
+            _ => Err(Error::usage(format_args!("chunks are auto, keep or lengths such as 1,64,64, not '{text}'"))),
+        }
+    }
+}
+
+impl fmt::Display for Chunks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Keep => f.write_str("keep"),
+            Self::Shape(shape) => write!(f, "{}", shape.iter().format(",")),
+        }
+    }
+}
+
+/// A number of bytes, written as in `512MiB` or `2G`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let size = text.parse::<bytesize::ByteSize>();
+        size.map(|size| Self(size.0)).map_err(|_| Error::usage(format_args!("'{text}' is not a size such as 512MiB")))
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        bytesize::ByteSize(self.0).fmt(f)
+    }
+}
+
+/// One of several disjoint shares of a run's sets, written `I/N` with I from 0 to N - 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shard {
+    pub(crate) index: u64,
+    pub(crate) count: u64,
+}
+
+impl FromStr for Shard {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.split_once('/').map(|(index, count)| (index.parse(), count.parse())) {
+            Some((Ok(index), Ok(count))) if index < count => Ok(Self { index, count }),
+            _ => Err(Error::usage(format_args!("a shard is I/N with I from 0 to N-1, not '{text}'"))),
+        }
+    }
+}
+
+macro_rules! deserialize_from_text {
+    ($($name:ty),*) => {$(
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )*};
+}
+deserialize_from_text!(Compress, Chunks, Size, Shard);
+
+macro_rules! serialize_as_text {
+    ($($name:ty),*) => {$(
+        impl Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+    )*};
+}
+serialize_as_text!(Compress, Chunks);

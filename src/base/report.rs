@@ -1,0 +1,99 @@
+//! What a call has done.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::base::error::Result;
+
+/// The account of one set.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The merged file.
+    #[serde(with = "crate::base::text::path")]
+    pub output: PathBuf,
+    /// What was done.
+    pub status: Status,
+    /// The convention that placed the pieces.
+    pub convention: String,
+    /// The step or time of the dump, if the convention knows it.
+    pub step: Option<String>,
+    /// The number of parts in the set.
+    pub parts: usize,
+    /// The number of datasets in the merged file.
+    pub datasets: usize,
+    /// The size of their cells, uncompressed.
+    pub bytes: u64,
+    /// The chunks that were copied as they were stored.
+    pub raw_chunks: u64,
+    /// False if the parts state neither a count nor a global size, so that a lost last rank would not show.
+    pub proved_complete: bool,
+    /// What [`allow_missing`](crate::Options::allow_missing) let pass.
+    pub missing: Missing,
+    /// The attributes, as `/object@name`, that differ by rank. Each has the lowest rank's value, and the provenance
+    /// has the others.
+    pub differing: Vec<String>,
+    /// What may be wrong with the set although it was merged. `-q` keeps these.
+    pub warnings: Vec<String>,
+    /// What else the user should know, such as land that was filled, or why the parts were kept.
+    pub notes: Vec<String>,
+    /// Whether this call compared the merged file with the parts.
+    pub verified: bool,
+    /// The number of files that this call deleted.
+    pub deleted: usize,
+    /// How long the set took.
+    pub seconds: f64,
+}
+
+/// What was done with a set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// The output was written.
+    Merged,
+    /// The output was there already, from these parts.
+    AlreadyMerged,
+    /// A dry run found nothing against merging it.
+    Planned,
+    /// [`verify`](crate::engine::verify) found no difference.
+    Verified,
+    /// The set was left alone, for the reason in its [notes](Report::notes).
+    Skipped,
+}
+
+/// What a set lacks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Missing {
+    /// In words. `None` if nothing is missing.
+    pub reason: Option<String>,
+    /// The first and last of each run of missing ranks.
+    pub ranks: Vec<[u64; 2]>,
+    /// For each dataset with holes, up to 1000 boxes such as `[12:24, 8:16]`.
+    pub cells: BTreeMap<String, Vec<String>>,
+}
+
+/// How one set of a run ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    /// The name of its merged file.
+    #[serde(with = "crate::base::text::path")]
+    pub output: PathBuf,
+    /// Its report, or why it was left alone.
+    pub result: Result<Report>,
+}
+
+impl Outcome {
+    /// The set as `--json` lists it: its report, or the status `failed` with the error.
+    #[doc(hidden)]
+    pub fn to_json(&self) -> serde_json::Value {
+        match &self.result {
+            Ok(report) => json!(report),
+            Err(error) => json!({"output": self.output.to_string_lossy(), "status": "failed", "error": error}),
+        }
+    }
+}

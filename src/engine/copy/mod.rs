@@ -1,0 +1,119 @@
+//! Writes a planned set into a file: the skeleton, then what libhdf5 has to place, then the contiguous data.
+
+mod chunks;
+mod jobs;
+mod relay;
+mod spans;
+mod tiles;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use jobs::Jobs;
+pub use spans::OWNERSHIP_STEP;
+pub use tiles::TileGrid;
+
+use crate::base::error::{Error, Result};
+use crate::base::progress::Progress;
+use crate::base::sys;
+use crate::base::team::{Phase, Team};
+use crate::base::workers::Workers;
+use crate::engine::gather::Gather;
+use crate::format::{Output, Writer};
+use crate::model::Dataset;
+
+/// The bytes after which write-back is started again.
+const WRITEBACK_STEP: u64 = 8 << 20;
+/// The bytes after which a streamed output's written pages are dropped again.
+const FORGET_STEP: u64 = 64 << 20;
+
+pub struct Copier<'a> {
+    pub gather: &'a Gather,
+    pub workers: &'a Workers,
+    pub progress: &'a dyn Progress,
+    pub output: &'a Output,
+    /// The final name, for messages.
+    pub name: &'a Path,
+    /// The empty file to write, which the leader has created.
+    pub temporary: &'a Path,
+    pub sync: bool,
+}
+
+/// A descriptor of the output.
+struct Sink {
+    file: File,
+    written: AtomicU64,
+    /// Whether the output is too large to wait in the page cache, where it would only push out the parts.
+    is_streamed: bool,
+}
+
+impl Copier<'_> {
+    /// Returns the number of chunks that were copied as they were stored.
+    pub fn run(&self, team: Team) -> Result<u64> {
+        let (tree, mut leader) = (&self.output.tree, None);
+        let offsets: Vec<Option<u64>> = team.lead(Phase::Skeleton, || {
+            let (sink, for_library) = (self.open(false)?, self.open(true)?.file);
+            let (writer, offsets) =
+                Writer::create(self.temporary, for_library, tree).map_err(|cause| self.unwritable(cause))?;
+            // libhdf5 cuts the file to its true length when it closes it.
+            let length = spans::end(tree, &offsets).max(self.output.least_size);
+            sys::reserve(&sink.file, length).map_err(|cause| self.unwritable(cause))?;
+            leader = Some((writer, sink));
+            Ok(offsets)
+        })?;
+        let raw_chunks = self.copy_chunks(team, leader.as_ref().map(|(writer, sink)| (writer, sink)))?;
+        // A little contiguous data, such as the axes of a compressed grid, is not worth sharing.
+        let contiguous = tree.objects.iter().zip(&offsets).filter_map(|(object, offset)| offset.and(object.dataset()));
+        let is_little = contiguous.map(Dataset::bytes).fold(0, u64::saturating_add) <= OWNERSHIP_STEP;
+        let writers = if is_little { Team::default() } else { team };
+        // NFS writes whole cached pages, so no other node may open the file before libhdf5's writes have landed.
+        let sink = team.agree(Phase::Close, || {
+            let Some((writer, sink)) = leader else { return Ok(None) };
+            writer.close().map_err(|cause| self.unwritable(cause))?;
+            if writers.size() > 1 { self.finish(sink, true).map(|()| None) } else { Ok(Some(sink)) }
+        })?;
+        team.agree(Phase::Copy, || {
+            if is_little && !team.leads() {
+                return Ok(());
+            }
+            let sink = sink.map_or_else(|| self.open(false), Ok)?;
+            self.copy_spans(writers, &offsets, &sink)?;
+            self.finish(sink, self.sync)
+        })?;
+        Ok(raw_chunks)
+    }
+
+    fn open(&self, also_to_read: bool) -> Result<Sink> {
+        let file = File::options()
+            .write(true)
+            .read(also_to_read)
+            .open(self.temporary)
+            .map_err(|cause| self.unwritable(cause))?;
+        Ok(Sink {
+            file,
+            written: AtomicU64::new(0),
+            is_streamed: self.output.least_size > self.workers.largest_cached_output,
+        })
+    }
+
+    fn wrote(&self, sink: &Sink, bytes: u64) {
+        let before = sink.written.fetch_add(bytes, Relaxed);
+        let passes = |step: u64| before / step != (before + bytes) / step;
+        if (self.sync || sink.is_streamed) && passes(WRITEBACK_STEP) {
+            sys::start_writeback(&sink.file);
+        }
+        if sink.is_streamed && passes(FORGET_STEP) {
+            sys::forget_cached(&sink.file);
+        }
+    }
+
+    fn finish(&self, sink: Sink, sync: bool) -> Result<()> {
+        let synced = if sync { sink.file.sync_all() } else { Ok(()) };
+        synced.and_then(|()| sys::close(sink.file)).map_err(|cause| self.unwritable(cause))
+    }
+
+    fn unwritable(&self, cause: impl std::fmt::Display) -> Error {
+        Error::unwritable(self.name, cause)
+    }
+}

@@ -1,0 +1,10 @@
+//! Fills a region of a global array from the parts: the one operation behind merging, verifying and reading.
+
+mod cache;
+mod canvas;
+mod fill;
+mod reader;
+
+pub use canvas::{Canvas, Unit};
+pub use fill::Gather;
+pub use reader::{PartDataset, ReadPath, Reader, Scratch, read_whole};

@@ -1,0 +1,102 @@
+//! An output file while libhdf5 has it open.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use hdf5_sys::h5d::{H5Dopen2, H5Dwrite, H5Dwrite_chunk};
+use hdf5_sys::h5p::H5P_DEFAULT;
+
+use super::backing::{Backing, Role};
+use super::handle::{Id, call, check, open, to_c, unchecked};
+use super::{Fault, driver, filters, locked, read, skeleton, space, types, values};
+use crate::model::{Data, Dataset, IndexMap, Region, Tree};
+
+const MOST_OPEN_DATASETS: usize = 64;
+
+pub struct Writer<'a> {
+    /// By index in the tree. Declared before the file, so that they close first.
+    datasets: Mutex<IndexMap<usize, Id>>,
+    file: Id,
+    backing: Arc<Backing>,
+    tree: &'a Tree,
+}
+
+impl<'a> Writer<'a> {
+    /// Writes the tree's skeleton into an empty file. Also returns the offset of each contiguous dataset's cells.
+    pub fn create(path: &Path, file: File, tree: &'a Tree) -> Result<(Self, Vec<Option<u64>>), Fault> {
+        let backing = Arc::new(Backing::new(Role::Output(file), 0));
+        let file = locked(|| driver::create_file(path, &backing, &skeleton::file_properties(tree)?))?;
+        let writer = Self { datasets: Mutex::default(), file, backing, tree };
+        let offsets = writer.checked(|| {
+            if !tree.user_block.is_empty() {
+                writer.backing.write(0, &tree.user_block);
+            }
+            skeleton::create(&writer.file, &super::netcdf4::with_scales(tree))
+        })?;
+        Ok((writer, offsets))
+    }
+
+    /// Stores a chunk that is already filtered. libhdf5 only finds it a place: the bytes are
+    /// written after its lock is released.
+    pub fn write_chunk(&self, object: usize, start: &[u64], skipped_filters: u32, bytes: &[u8]) -> Result<(), Fault> {
+        let place = self.with_dataset(object, |id, dataset| {
+            assert_eq!(start.len(), dataset.shape.len());
+            self.backing.state().deferred_write = Some(((bytes.as_ptr().addr(), bytes.len()), None));
+            let (start, size, from) = (start.as_ptr(), bytes.len(), bytes.as_ptr().cast());
+            let written = check(unchecked!(H5Dwrite_chunk(id.0, H5P_DEFAULT, skipped_filters, start, size, from)));
+            let deferred = self.backing.state().deferred_write.take();
+            written.map(|_| deferred.and_then(|(_, place)| place))
+        })?;
+        let Some(offset) = place else { return Ok(()) };
+        self.backing.with_file(|file| file.write_all_at(bytes, offset)).map_err(|cause| cause.to_string())
+    }
+
+    pub fn write_cells(&self, object: usize, region: &Region, cells: &Data) -> Result<(), Fault> {
+        self.with_dataset(object, |id, dataset| {
+            let (type_id, (in_memory, in_file)) = (types::build(&dataset.datatype)?, space::for_transfer(id, region)?);
+            values::write(&dataset.datatype, cells, region.cells(), &self.file, |from| {
+                filters::without_plugins(|| {
+                    Ok(_ = call!(H5Dwrite(id.0, type_id.0, in_memory.0, in_file.0, H5P_DEFAULT, from)))
+                })
+            })
+        })
+    }
+
+    fn with_dataset<T>(&self, object: usize, work: impl FnOnce(&Id, &Dataset) -> Result<T, Fault>) -> Result<T, Fault> {
+        let path = &self.tree.paths[object];
+        self.checked(|| {
+            let dataset = self.tree.objects[object].dataset().ok_or("it is not a dataset")?;
+            let mut open = crate::base::workers::lock(&self.datasets);
+            if !open.contains_key(&object) {
+                if open.len() >= MOST_OPEN_DATASETS {
+                    open.shift_remove_index(0).map_or(Ok(()), |(_, id)| id.close())?;
+                }
+                let access = read::access_list(dataset)?;
+                open.insert(
+                    object,
+                    open!(H5Dopen2(self.file.0, to_c(path)?.as_ptr(), access.as_ref().map_or(H5P_DEFAULT, |id| id.0))),
+                );
+            }
+            work(&open[&object], dataset).map_err(|fault| format!("{path}: {fault}"))
+        })
+    }
+
+    /// A failed write to the file explains whatever else went wrong.
+    fn checked<T>(&self, calls: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+        let result = locked(calls);
+        self.backing.state().failure.as_ref().map_or(result, |cause| Err(cause.to_string()))
+    }
+
+    /// Writes the rest of the metadata, and closes this descriptor of the file.
+    pub fn close(self) -> Result<(), Fault> {
+        let mut datasets = self.datasets.into_inner().unwrap_or_else(PoisonError::into_inner).into_values();
+        let closed = datasets.try_for_each(Id::close).and_then(|()| self.file.close());
+        self.backing.state().failure.as_ref().map_or(closed, |cause| Err(cause.to_string()))?;
+        match Arc::into_inner(self.backing).map(|backing| backing.role) {
+            Some(Role::Output(file)) => crate::base::sys::close(file).map_err(|cause| cause.to_string()),
+            _ => Err("libhdf5 still has it open".into()),
+        }
+    }
+}

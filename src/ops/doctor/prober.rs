@@ -1,0 +1,84 @@
+//! Runs a probe on all ranks at once, under a timeout.
+
+use std::io;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+
+use super::{Finding, Probe, Verdict};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::progress::{self, Progress};
+use crate::base::sys;
+use crate::base::team::{Phase, Team};
+
+const CANCELLATION_STEP: Duration = Duration::from_millis(20);
+
+pub struct Prober<'a> {
+    timeout: Duration,
+    progress: &'a dyn Progress,
+    pub team: Team<'a>,
+    pub findings: Vec<Finding>,
+}
+
+impl<'a> Prober<'a> {
+    pub fn new(timeout: Duration, progress: &'a dyn Progress, team: Team<'a>) -> Self {
+        Self { timeout, progress, team, findings: Vec::new() }
+    }
+
+    /// Returns this rank's value if the call worked on all ranks. Calls in a row for one probe make one finding.
+    pub fn run<T: Send + 'static>(
+        &mut self,
+        probe: Probe,
+        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        let mut value = None;
+        let attempt = || {
+            let (seconds, result) = self.limited(call)?;
+            let (status, error) = match result {
+                Some(Ok(mine)) => {
+                    value = Some(mine);
+                    (Verdict::Ok, None)
+                }
+                Some(Err(cause)) => (Verdict::Failed, Some(cause.to_string())),
+                None => (Verdict::Hung, None),
+            };
+            let (rank, host) = (self.team.member(), sys::host_name());
+            Ok(Finding { probe, status, seconds, bytes_per_second: None, error, rank, host })
+        };
+        let worst = self.team.reduce(Phase::Probe, attempt, |worst: &mut Option<Finding>, next| {
+            // Of ranks that fail alike, the lowest is named.
+            worst.take_if(|worst| {
+                next.status > worst.status || worst.status == Verdict::Ok && next.seconds > worst.seconds
+            });
+            worst.get_or_insert(next);
+            Ok(())
+        })?;
+        let so_far = self.findings.pop_if(|last| last.probe == probe);
+        self.findings.extend(match so_far {
+            Some(failed) if failed.status != Verdict::Ok => Some(failed),
+            _ => {
+                worst.map(|worst| Finding { seconds: so_far.map_or(0.0, |last| last.seconds) + worst.seconds, ..worst })
+            }
+        });
+        Ok(value.filter(|_| self.findings.last().is_some_and(|last| last.status == Verdict::Ok)))
+    }
+
+    /// A call that hangs in the kernel cannot be stopped, so it is made on a thread that can be left behind.
+    fn limited<T: Send + 'static>(&self, call: impl FnOnce() -> T + Send + 'static) -> Result<(f64, Option<T>)> {
+        let internal =
+            |cause: &dyn std::fmt::Display| Error::new(ErrorKind::Internal, format_args!("cannot probe: {cause}"));
+        let ((sender, results), started) = (channel(), Instant::now());
+        let timed = move || {
+            let started = Instant::now();
+            let result = call();
+            let _ = sender.send((started.elapsed().as_secs_f64(), Some(result)));
+        };
+        std::thread::Builder::new().spawn(timed).map_err(|cause| internal(&cause))?;
+        loop {
+            match results.recv_timeout(CANCELLATION_STEP) {
+                Err(RecvTimeoutError::Timeout) if started.elapsed() < self.timeout => progress::check(self.progress)?,
+                Err(RecvTimeoutError::Timeout) => return Ok((self.timeout.as_secs_f64(), None)),
+                ended => return progress::check(self.progress).and(ended.map_err(|cause| internal(&cause))),
+            }
+        }
+    }
+}

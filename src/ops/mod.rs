@@ -1,0 +1,15 @@
+//! What users call. Each operation finds its sets, and takes them through the layers below.
+
+pub mod discover;
+pub mod doctor;
+pub mod inspect;
+pub mod merge;
+pub mod open;
+pub mod provenance;
+pub mod session;
+
+use std::path::{Path, PathBuf};
+
+pub fn paths(inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {
+    inputs.into_iter().map(|input| input.as_ref().to_owned()).collect()
+}
