@@ -48,7 +48,7 @@ use crate::base::report::{Outcome, Report};
 use crate::base::team::{Phase, Team};
 use crate::ops::doctor::{self, Diagnosis, Probes};
 use crate::ops::merge;
-use crate::paths;
+use crate::ops::paths;
 
 /// The default of [`Job::timeout`].
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);

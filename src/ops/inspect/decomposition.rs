@@ -147,7 +147,7 @@ impl Decomposition {
         let faults = [(self.holes.len(), "hole"), (self.overlaps.len(), "overlap")];
         let faults =
             faults.iter().filter(|fault| fault.0 > 0).map(|&(number, noun)| format!(", {}", count(number, noun)));
-        let (name, shape) = (crate::printable(&self.name), self.shape.iter().format(" x "));
+        let (name, shape) = (crate::base::text::printable(&self.name), self.shape.iter().format(" x "));
         format!("{name}: {shape} in {}{}", count(self.pieces.len(), "piece"), faults.collect::<String>())
     }
 }

@@ -5,8 +5,8 @@ use itertools::Itertools;
 use super::Inspection;
 use super::decomposition::{Cells, Decomposition, Layer, by_interest};
 use super::summary::heading;
+use crate::base::text::printable;
 use crate::base::words::count;
-use crate::printable;
 
 const MOST_SETS: usize = 12;
 const MOST_DECOMPOSITIONS: usize = 4;

@@ -8,10 +8,10 @@ use itertools::Itertools;
 use super::decomposition::by_interest;
 use super::{DatasetSummary, Decomposition, GhostCheck, Inspection, drawing};
 use crate::base::options::Size;
+use crate::base::text::printable;
 use crate::base::words::{self, MOST_LISTED, count, listed};
 use crate::model::HashMap;
 use crate::ops::provenance::Provenance;
-use crate::printable;
 
 const MOST_LAYERS: usize = 4;
 const MOST_GHOST_FAULTS: usize = 40;

@@ -38,12 +38,15 @@ pub use slice::Slice;
 use crate::base::error::{Error, Result};
 use crate::base::names;
 use crate::base::options::Operation;
+use crate::base::options::Options;
+use crate::base::progress::Progress;
+use crate::base::report::Missing;
 use crate::base::team::Team;
 use crate::model::{self, HashMap, path};
+use crate::ops::provenance::Provenance;
 use crate::ops::session::Session;
 use crate::ops::{discover, provenance};
 use crate::plan::Plan;
-use crate::{Missing, Options, Progress, Provenance};
 
 /// An open set: the tree that its merged file would have. Many threads can read it at once.
 ///

@@ -7,8 +7,8 @@ use itertools::izip;
 use smallvec::smallvec;
 
 use super::slice::Lattice;
-use crate::Progress;
 use crate::base::error::{Result, caught};
+use crate::base::progress::Progress;
 use crate::base::workers::{Workers, lock};
 use crate::base::{progress, sys};
 use crate::engine::gather::{Canvas, Gather, ReadPath, Scratch, Unit};
