@@ -10,7 +10,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from support import COMMAND, assert_same, run, snapshot, tool
+from support import COMMAND, UNDO, assert_same, run, snapshot, tool
 
 ROWS = 4
 
@@ -90,7 +90,8 @@ def with_own_mounts():
 
 
 def names(folder):
-    return sorted(os.listdir(folder))
+    """What a folder holds, besides the records of deletions."""
+    return sorted(set(os.listdir(folder)) - {UNDO})
 
 
 def temporary_files(folder):

@@ -15,6 +15,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 TESTDATA = ROOT / "testdata"
 COMMAND = shlex.split(os.environ.get("H5STITCH", str(ROOT / "target/debug/h5stitch")))
+UNDO = "h5stitch-undo"
 
 OUTPUT, USAGE, INCOMPLETE, INCONSISTENT, MISMATCH = 1, 2, 3, 4, 5
 

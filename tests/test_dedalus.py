@@ -61,7 +61,7 @@ def test_damaged_sets_of_version_3(tmp_path, parts):
 def test_a_lost_part_leaves_the_virtual_file_alone(tmp_path, parts):
     parts[0].unlink()
     before = snapshot(tmp_path)
-    assert "rank 0" in run("merge", tmp_path / "run", "--delete-inputs", code=INCOMPLETE).stderr
+    assert "rank 0" in run("merge", tmp_path / "run", "--delete-inputs", "--finished", code=INCOMPLETE).stderr
     assert snapshot(tmp_path) == before
 
 
@@ -129,7 +129,7 @@ def test_damaged_sets_of_version_2(tmp_path):
 
 
 def test_the_virtual_file_is_deleted_with_its_parts(tmp_path, parts):
-    run("merge", tmp_path / "run", "--output-dir", tmp_path / "merged", "--delete-inputs")
+    run("merge", tmp_path / "run", "--output-dir", tmp_path / "merged", "--delete-inputs", "--finished")
     assert not snapshot(tmp_path / "run")
     assert_is_gathered_run(tmp_path / "merged" / f"{SET}.h5")
 
@@ -141,8 +141,8 @@ def test_a_file_that_stores_the_tasks_itself_is_neither_replaced_nor_deleted(tmp
         shape, dtype = file[name].shape, file[name].dtype
         del file[name]
         file[name] = np.full(shape, 42, dtype)
-    assert "exists" in refused(parts, beside, OUTPUT)
-    run("merge", *parts, "-o", tmp_path / "out.h5", "--delete-inputs")
+    assert "exists" in refused(parts, beside, OUTPUT, "--finished")
+    run("merge", *parts, "-o", tmp_path / "out.h5", "--delete-inputs", "--finished")
     assert (read(beside, name) == 42).all()
 
 

@@ -251,7 +251,7 @@ def test_rows_whose_time_is_text_are_not_joined_over_time(tmp_path):
         with h5py.File(tmp_path / f"out_{step:04}.h5", "w") as dump:
             dump["x"] = [step]
             dump.attrs.update(concat_axis=0, time=f"day {step}")
-    assert "could be the rank" in run("merge", tmp_path, code=INCONSISTENT).stderr
+    assert '/@time is "day 0"' in run("merge", tmp_path, code=INCONSISTENT).stderr
 
 
 def write_rows(path, row, **attributes):
@@ -281,7 +281,7 @@ def test_rank_folders_are_found_again_when_one_part_is_left(tmp_path):
     run("merge", tmp_path)
     (tmp_path / "0/u.h5").unlink()
     assert statuses(tmp_path, "--delete-inputs") == {"u.h5": "already_merged"}
-    assert list(snapshot(tmp_path)) == [tmp_path / "u.h5"]
+    assert list(tmp_path.rglob("*.h5")) == [tmp_path / "u.h5"]
 
 
 def test_numbered_folders_of_ensemble_members_are_not_ranks(tmp_path):

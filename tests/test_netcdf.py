@@ -157,11 +157,11 @@ def test_times_from_another_epoch_are_refused(tmp_path):
 def test_a_folder_is_merged_under_the_names_that_the_code_uses(code, tmp_path):
     folder = tmp_path / "run"
     dumps = [masked(code, folder, step=step) for step in range(2)]
-    run("merge", folder, "--delete-inputs")
+    run("merge", folder, "--delete-inputs", "--finished")
     assert sorted(path.name for path in folder.iterdir()) == [dump.whole.name for dump in dumps]
     for dump in dumps:
         assert_same_netcdf(folder / dump.whole.name, dump.whole)
-    run("merge", folder, "--delete-inputs")
+    run("merge", folder, "--delete-inputs", "--finished")
 
 
 def test_a_merged_file_verifies_after_it_is_renamed(tmp_path):
@@ -190,7 +190,7 @@ def test_classic_parts_are_refused_with_a_remedy_that_works(code, form, tmp_path
 def test_the_files_of_a_run_on_one_rank_are_no_parts(form, tmp_path):
     whole = [nemo(tmp_path / "run", step, ranks=(1, 1), form=form).parts[0] for step in (1, 2)]
     tiles = fms(tmp_path / "run", ranks=(1, 2))
-    run("merge", tmp_path / "run", "--delete-inputs")
+    run("merge", tmp_path / "run", "--delete-inputs", "--finished")
     assert sorted((tmp_path / "run").iterdir()) == [*whole, tmp_path / "run" / tiles.whole.name]
 
 

@@ -59,7 +59,7 @@ def test_fms_faces_of_a_cubed_sphere_are_sets_of_their_own(tmp_path):
     for face in (1, 2):
         for part in fms(tmp_path / "run", ranks=(1, 2)).parts:
             part.rename(part.with_name(f"fv_core.res.tile{face}.nc{part.suffix}"))
-    run("merge", tmp_path / "run", "--delete-inputs")
+    run("merge", tmp_path / "run", "--delete-inputs", "--finished")
     assert sorted(path.name for path in (tmp_path / "run").iterdir()) == [f"fv_core.res.tile{n}.nc" for n in (1, 2)]
 
 

@@ -7,7 +7,7 @@ import signal
 import faults
 import h5py
 import numpy as np
-from support import TESTDATA, assert_same, run, snapshot
+from support import TESTDATA, UNDO, assert_same, run, snapshot
 
 
 def copy_sample(name, folder):
@@ -51,6 +51,8 @@ def assert_same_file(actual, expected, ignore=()):
 def merge_in_place(folder, left, *flags):
     """Merges a folder, verifies it again, deletes the parts and reruns. Only the files named in `left` may remain."""
 
+    flags = ("--finished", *flags)
+
     def statuses(*more):
         sets = json.loads(run("merge", folder, "--json", *flags, *more).stdout)["sets"]
         return {entry["status"] for entry in sets}
@@ -67,4 +69,4 @@ def merge_in_place(folder, left, *flags):
     run("merge", resumed, "--delete-inputs", "--threads", 1, *flags, command=killed, code=-signal.SIGKILL)
     run("merge", resumed, "--delete-inputs", *flags)
     for place in (folder, at_once, resumed):
-        assert {str(path.relative_to(place)) for path in snapshot(place)} == set(left)
+        assert {str(path.relative_to(place)) for path in snapshot(place) if UNDO not in path.parts} == set(left)
