@@ -75,6 +75,10 @@ impl Error {
         Self::new(ErrorKind::Inconsistent, message)
     }
 
+    pub(crate) fn internal(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Internal, message)
+    }
+
     pub(crate) fn unreadable(path: &Path, cause: impl fmt::Display) -> Self {
         Self::incomplete(format_args!("cannot read {}: {cause}", path.display())).about(path)
     }
@@ -138,9 +142,6 @@ impl std::error::Error for Error {}
 pub fn caught<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::new(
-            ErrorKind::Internal,
-            format_args!("h5stitch failed unexpectedly: {}", text.unwrap_or("a panic")),
-        ))
+        Err(Error::internal(format_args!("h5stitch failed unexpectedly: {}", text.unwrap_or("a panic"))))
     })
 }

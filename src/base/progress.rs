@@ -5,17 +5,17 @@ use crate::base::report::Outcome;
 
 /// Receives progress, from any thread. `()` ignores it.
 pub trait Progress: Sync {
-    /// The inputs hold so many sets.
+    /// Gives the number of sets among the inputs.
     fn found(&self, _sets: usize) {}
 
     /// These HDF5 and netCDF files among the inputs belong to no set, and are left alone. Merged files, companions and
     /// files that [`skip`](crate::Options::skip) matches are not among them.
     fn passed_over(&self, _files: &[std::path::PathBuf]) {}
 
-    /// So many more bytes are to be copied or verified. It is called once for each set that has any.
+    /// This many more bytes are to be copied or verified. It is called once for each set that has any.
     fn planned(&self, _bytes: u64) {}
 
-    /// So many more bytes are done.
+    /// This many more bytes are done.
     fn advanced(&self, _bytes: u64) {}
 
     /// One set of [`merge_all`](crate::merge_all) has ended.

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::base::error::Result;
 
-/// The account of one set.
+/// What was done with one set, and what is known about it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -59,7 +59,7 @@ pub enum Status {
     AlreadyMerged,
     /// A dry run found nothing against merging it.
     Planned,
-    /// [`verify`](crate::engine::verify) found no difference.
+    /// [`verify`](crate::verify) found no difference.
     Verified,
     /// The set was left alone, for the reason in its [notes](Report::notes).
     Skipped,

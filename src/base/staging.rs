@@ -64,12 +64,8 @@ impl Staged {
         let unique = RandomState::new().hash_one(output) as u32;
         let path = hidden_beside(output, &format!("{}-{}-{unique:08x}{SUFFIX}", host(), std::process::id()));
         let mut live = lock(&LIVE);
-        let file = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(mode)
-            .open(&path)
-            .map_err(|cause| Error::unwritable(output, cause))?;
+        let file = File::options().write(true).create_new(true).mode(mode).open(&path);
+        let file = file.map_err(|cause| Error::unwritable(output, cause))?;
         live.push(path.clone());
         drop(live);
         let staged = Self { path };

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde::{Deserialize, Serialize};
 
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, Result};
 use crate::base::options::Options;
 use crate::base::sys;
 
@@ -32,7 +32,7 @@ pub struct Workers {
 
 #[derive(Default)]
 struct Shared {
-    /// Our own, so that a host's pool is neither blocked nor relied on.
+    /// A private pool, so that the calling program's global one is neither blocked nor relied on.
     pool: Mutex<Option<Arc<ThreadPool>>>,
     slow_storage: AtomicBool,
 }
@@ -125,7 +125,7 @@ impl Workers {
         self.threads_hiding(if self.storage_is_slow() { THREADS_ON_SLOW_STORAGE } else { 1 })
     }
 
-    /// The threads for work in which so many calls should wait at once.
+    /// How many threads to use so that `waits` blocking calls can be in flight at once.
     pub fn threads_hiding(&self, waits: usize) -> usize {
         let wanted = if self.threads_are_fixed { self.cores } else { self.cores.max(waits) };
         wanted.min(self.descriptors / DESCRIPTORS_PER_THREAD).max(1)
@@ -188,7 +188,7 @@ impl Workers {
         Ok(results.iter().filter_map(|result| lock(result).take()).collect())
     }
 
-    /// As [`Self::map`], for one quick system call a file. A few such calls on a local disk are not worth a thread.
+    /// As [`Self::map`], for one quick system call per file. A few such calls on a local disk are not worth a thread.
     pub fn for_files<I: Sync, T: Send>(&self, items: &[I], call: impl Fn(&I) -> Result<T> + Sync) -> Result<Vec<T>> {
         self.map(if self.storage_is_slow() || items.len() > 256 { self.threads() } else { 1 }, items, call)
     }
@@ -199,9 +199,7 @@ impl Workers {
             return Ok(pool.clone());
         }
         let built = ThreadPoolBuilder::new().num_threads(threads).thread_name(|n| format!("h5stitch-{n}")).build();
-        let built = built.map_err(|cause| {
-            Error::new(ErrorKind::Internal, format_args!("cannot start {threads} threads: {cause}"))
-        })?;
+        let built = built.map_err(|cause| Error::internal(format_args!("cannot start {threads} threads: {cause}")))?;
         Ok(pool.insert(Arc::new(built)).clone())
     }
 }

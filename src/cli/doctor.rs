@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::doctor::{Diagnosis, Finding, Probes, Verdict};
 use crate::{Progress, Size, printable};
 
-use super::launch::Launch;
+use super::launch::{Launch, shared_or_alone};
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -22,7 +22,8 @@ impl Doctor {
     pub fn run(&self, launch: &Launch, progress: &dyn Progress) -> crate::Result<(String, serde_json::Value)> {
         let mut probes = Probes::default();
         probes.size = self.size.unwrap_or(probes.size);
-        let diagnosis = launch.examine(&self.folder, probes, progress)?;
+        probes.timeout = launch.timeout.unwrap_or(probes.timeout);
+        let diagnosis = shared_or_alone!(launch.examine or crate::doctor::examine, &self.folder, probes, progress)?;
         Ok((describe(&diagnosis), serde_json::json!(diagnosis)))
     }
 }

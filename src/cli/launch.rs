@@ -3,12 +3,10 @@
 #[cfg(feature = "mpi")]
 mod ranks;
 
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use crate::doctor::{Diagnosis, Probes};
-use crate::{Error, ErrorKind, Options, Outcome, Progress, Report, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The variables in which launchers pass a process its rank and, if they do, the number of ranks. `mpirun` comes
 /// before Slurm, since it may run inside a step.
@@ -40,13 +38,13 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 /// This process's place among those that a launcher has started.
 #[derive(Clone, Copy)]
-struct Place {
+struct LaunchedRank {
     variable: &'static str,
     rank: u32,
     size: Option<u32>,
 }
 
-impl Place {
+impl LaunchedRank {
     fn find() -> Option<Self> {
         let number = |name: &str| std::env::var(name).ok()?.parse().ok();
         let (variable, rank, size) =
@@ -66,9 +64,9 @@ impl Place {
         parent.is_ok_and(|entries| entries.split(|&byte| byte == 0).any(|other| other == entry.as_bytes()))
     }
 
-    /// Copies that cannot talk would each write the whole output. Nor can all but one bow out, since they may have
+    /// Copies that cannot talk would each write the whole output. Nor can all but one just exit, since they may have
     /// been given different work.
-    fn refuse(self, cause: &str, cure: &str) -> Error {
+    fn refuse(self, cause: &str, advice: &str) -> Error {
         if self.rank > 0 {
             // A launcher ends all copies when one fails, so the first gets the time to print.
             std::thread::sleep(Duration::from_secs(2));
@@ -76,7 +74,7 @@ impl Place {
         }
         let times = self.size.map_or("several".into(), |size| size.to_string());
         let message = format_args!(
-            "h5stitch was started {times} times, but {cause}, so nothing was done; {cure}, or add --no-mpi if each \
+            "h5stitch was started {times} times, but {cause}, so nothing was done; {advice}, or add --no-mpi if each \
              copy has work of its own"
         );
         Error::new(ErrorKind::Usage, message)
@@ -85,55 +83,56 @@ impl Place {
 
 /// False in the copies that a launcher has started beside the first, which leave help and usage errors to that one.
 pub fn is_first() -> bool {
-    Place::find().is_none_or(|place| place.rank == 0 || place.is_inherited())
+    LaunchedRank::find().is_none_or(|place| place.rank == 0 || place.is_inherited())
 }
 
 /// Tells the console whether this process prints, which may change during a call.
 #[derive(Clone, Default)]
-pub struct Voice(Arc<Mutex<Lines>>);
+pub struct Voice(Arc<Mutex<VoiceState>>);
 
 #[derive(Default)]
-struct Lines {
+struct VoiceState {
     is_silent: bool,
     durations: Option<(String, serde_json::Value)>,
 }
 
 impl Voice {
     pub fn speaks(&self) -> bool {
-        !self.lines().is_silent
+        !self.state().is_silent
     }
 
     /// Where each rank's time went, as text and as JSON.
     pub fn durations(&self) -> Option<(String, serde_json::Value)> {
-        self.lines().durations.clone()
+        self.state().durations.clone()
     }
 
-    fn lines(&self) -> MutexGuard<'_, Lines> {
+    fn state(&self) -> MutexGuard<'_, VoiceState> {
         crate::base::workers::lock(&self.0)
     }
 }
 
 pub struct Launch {
-    timeout: Option<Duration>,
-    voice: Voice,
+    pub timeout: Option<Duration>,
+    pub voice: Voice,
     #[cfg(feature = "mpi")]
-    ranks: Option<ranks::Ranks>,
+    pub ranks: Option<ranks::Ranks>,
 }
 
 /// Calls a method of the MPI job, if there is one, and else the function that takes the same arguments.
 macro_rules! shared_or_alone {
-    ($launch:ident.$method:ident or $function:path, $($argument:expr),*) => {{
-        #[cfg(feature = "mpi")]
-        if let Some(ranks) = &$launch.ranks {
-            return ranks.call(|job| job.$method($($argument),*));
+    ($launch:ident.$method:ident or $function:path, $($argument:expr),*) => {
+        match $launch {
+            #[cfg(feature = "mpi")]
+            Launch { ranks: Some(ranks), .. } => ranks.call(|job| job.$method($($argument),*)),
+            _ => $function($($argument),*),
         }
-        $function($($argument),*)
-    }};
+    };
 }
+pub(super) use shared_or_alone;
 
 impl Launch {
     pub fn start(flags: &Flags) -> Result<Self> {
-        let (place, voice) = (Place::find().filter(|_| !flags.no_mpi), Voice::default());
+        let (place, voice) = (LaunchedRank::find().filter(|_| !flags.no_mpi), Voice::default());
         #[cfg(not(feature = "mpi"))]
         if let Some(place) = place.filter(|place| place.is_one_of_several() && !place.is_inherited()) {
             return Err(place.refuse("this build has no MPI", "start it once, or build it with --features mpi"));
@@ -144,39 +143,6 @@ impl Launch {
             timeout: flags.timeout,
             voice,
         })
-    }
-
-    pub fn voice(&self) -> Voice {
-        self.voice.clone()
-    }
-
-    pub fn merge(
-        &self,
-        inputs: &[PathBuf],
-        output: &Path,
-        options: &Options,
-        progress: &dyn Progress,
-    ) -> Result<Report> {
-        shared_or_alone!(self.merge or crate::merge, inputs, output, options, progress)
-    }
-
-    pub fn merge_all(&self, inputs: &[PathBuf], options: &Options, progress: &dyn Progress) -> Result<Vec<Outcome>> {
-        shared_or_alone!(self.merge_all or crate::merge_all, inputs, options, progress)
-    }
-
-    pub fn verify(
-        &self,
-        merged: &Path,
-        inputs: &[PathBuf],
-        options: &Options,
-        progress: &dyn Progress,
-    ) -> Result<Report> {
-        shared_or_alone!(self.verify or crate::verify, merged, inputs, options, progress)
-    }
-
-    pub fn examine(&self, folder: &Path, mut probes: Probes, progress: &dyn Progress) -> Result<Diagnosis> {
-        probes.timeout = self.timeout.unwrap_or(probes.timeout);
-        shared_or_alone!(self.examine or crate::doctor::examine, folder, probes, progress)
     }
 
     /// Ends the job, once all is printed. Returns the exit code.

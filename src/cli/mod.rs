@@ -11,13 +11,12 @@ mod process;
 use std::ffi::OsString;
 use std::path::Path;
 
+use crate::Error;
 use crate::inspect::Inspection;
-use crate::{Error, ErrorKind};
 use args::{Arguments, Command, Inspect, Merge, Reporting, Verify};
 use clap::Parser;
 use console::Console;
-use launch::{Launch, Voice};
-use process::Interruption;
+use launch::{Launch, Voice, shared_or_alone};
 
 /// `program` is the command that starts this program again, for scan helpers.
 pub fn run(arguments: impl IntoIterator<Item = OsString>, program: Vec<OsString>) -> u8 {
@@ -32,42 +31,45 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, program: Vec<OsString>
         Command::ScanHelper => crate::serve_scans().is_err().into(),
         Command::Completions { shell } => console::print(manual::completions(shell), 0),
         Command::Man => console::print(manual::page(), 0),
-        _ => dispatch(&arguments, program).unwrap_or_else(|error| {
-            let console = Console::new(arguments.reporting, Interruption::default(), Voice::default());
-            console.conclude(Err(error))
-        }),
+        _ => dispatch(&arguments, program),
     }
 }
 
-fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> crate::Result<u8> {
-    let interruption = process::prepare()
-        .map_err(|cause| Error::new(ErrorKind::Internal, format_args!("cannot handle signals: {cause}")))?;
-    let launch = match Launch::start(&arguments.launch) {
+fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> u8 {
+    let prepared = process::prepare().map_err(|cause| Error::internal(format_args!("cannot handle signals: {cause}")));
+    let interruption = prepared.clone().unwrap_or_default();
+    let started = match prepared.and_then(|_| Launch::start(&arguments.launch)) {
         Ok(launch) => launch,
-        Err(error) => return Ok(Console::new(arguments.reporting, interruption, Voice::default()).conclude(Err(error))),
+        Err(error) => return Console::new(arguments.reporting, interruption, Voice::default()).conclude(Err(error)),
     };
-    let console = Console::new(arguments.reporting, interruption, launch.voice());
+    let (launch, console) = (&started, &Console::new(arguments.reporting, interruption, started.voice.clone()));
     if !helper.is_empty() {
         helper.push("scan-helper".into());
     }
     let code = match &arguments.command {
-        Command::Merge(merge @ Merge { inputs, output: Some(output), .. }) => {
-            console.conclude(console.single(output, launch.merge(inputs, output, &merge.options(helper), &console)))
+        Command::Merge(merge @ Merge { inputs, output, .. }) => {
+            let options = &merge.options(helper);
+            console.conclude(match output {
+                Some(output) => console
+                    .single(output, shared_or_alone!(launch.merge or crate::merge, inputs, output, options, console)),
+                None => shared_or_alone!(launch.merge_all or crate::merge_all, inputs, options, console),
+            })
         }
-        Command::Merge(merge) => console.conclude(launch.merge_all(&merge.inputs, &merge.options(helper), &console)),
         Command::Verify(verify @ Verify { merged, inputs, .. }) => {
-            console.conclude(console.single(merged, launch.verify(merged, inputs, &verify.options(helper), &console)))
+            let result =
+                shared_or_alone!(launch.verify or crate::verify, merged, inputs, &verify.options(helper), console);
+            console.conclude(console.single(merged, result))
         }
-        Command::Inspect(inspect @ Inspect { inputs, svg, .. }) if launch.voice().speaks() => {
-            match crate::inspect(inputs, &inspect.options(helper), &console) {
+        Command::Inspect(inspect @ Inspect { inputs, svg, .. }) if launch.voice.speaks() => {
+            match crate::inspect(inputs, &inspect.options(helper), console) {
                 Ok(sets) => console.show(&sets, svg.as_ref().and_then(|file| draw(&sets, file).err())),
                 Err(error) => console.conclude(Err(error)),
             }
         }
-        Command::Doctor(doctor) => console.present("doctor", doctor.run(&launch, &console)),
+        Command::Doctor(doctor) => console.present("doctor", doctor.run(launch, console)),
         _ => 0,
     };
-    Ok(launch.finish(code))
+    started.finish(code)
 }
 
 fn draw(sets: &[Inspection], file: &Path) -> crate::Result<()> {

@@ -12,13 +12,13 @@ const GRACE: Duration = Duration::from_millis(1000);
 /// How long it may then take to clean up after it.
 const LAST_GRACE: Duration = Duration::from_millis(700);
 
-type LastWords = Box<dyn FnOnce(u8) + Send>;
+type FinalReport = Box<dyn FnOnce(u8) + Send>;
 
 #[derive(Clone, Default)]
 pub struct Interruption {
     /// The signal that asked us to stop, or 0.
     signal: Arc<AtomicI32>,
-    last_words: Arc<Mutex<Option<LastWords>>>,
+    final_report: Arc<Mutex<Option<FinalReport>>>,
 }
 
 impl Interruption {
@@ -29,22 +29,22 @@ impl Interruption {
 
     /// `say` is given the exit code, if the command has to be ended before it can report.
     pub fn if_cut_short(&self, say: impl FnOnce(u8) + Send + 'static) {
-        *self.last_words() = Some(Box::new(say));
+        *self.final_report() = Some(Box::new(say));
     }
 
     pub fn ends_by_itself(&self) {
-        self.last_words().take();
+        self.final_report().take();
     }
 
-    fn last_words(&self) -> MutexGuard<'_, Option<LastWords>> {
-        crate::base::workers::lock(&self.last_words)
+    fn final_report(&self) -> MutexGuard<'_, Option<FinalReport>> {
+        crate::base::workers::lock(&self.final_report)
     }
 
     /// Ends a command that is stuck, as in a call to a file server.
     fn cut_short(&self, code: u8) -> ! {
         // The lock is kept, so that there is no second document. Removing and printing can be stuck too.
-        let mut last_words = self.last_words();
-        let say = last_words.take();
+        let mut final_report = self.final_report();
+        let say = final_report.take();
         let (done, wait) = std::sync::mpsc::channel();
         let _ = std::thread::Builder::new().spawn(move || {
             crate::abandon();

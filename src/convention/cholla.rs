@@ -30,7 +30,7 @@ impl Convention for Cholla {
     }
 
     fn describe(&self, set: &Set) -> Result<Recipe> {
-        let (grid, mut recipe) = (Grid::read(set)?, Recipe::default());
+        let (grid, mut recipe) = (RankGrid::read(set)?, Recipe::default());
         let domain = grid.domain()?;
         let mut are_slices = None;
         for path in set.datasets() {
@@ -71,19 +71,19 @@ impl Convention for Cholla {
 }
 
 /// The cells that one rank computes. Runs in one and two dimensions still have three of each number.
-struct Block {
+struct RankBlock {
     offset: [i64; 3],
     cells: [i64; 3],
     total: [i64; 3],
 }
 
-struct Grid<'a> {
+struct RankGrid<'a> {
     set: &'a Set<'a>,
     /// One for each part.
-    blocks: Vec<Block>,
+    blocks: Vec<RankBlock>,
 }
 
-impl<'a> Grid<'a> {
+impl<'a> RankGrid<'a> {
     fn read(set: &'a Set<'a>) -> Result<Self> {
         let block = |part: &Part| {
             let triple = |name: &str| {
@@ -91,7 +91,7 @@ impl<'a> Grid<'a> {
                 let sound = <[i64; 3]>::try_from(&values[..]).ok().filter(|all| all.iter().all(|&value| value >= 0));
                 sound.ok_or_else(|| part.fault(format_args!("/@{name} is {values:?}, not three counts of cells")))
             };
-            Ok(Block { offset: triple("offset")?, cells: triple("dims_local")?, total: triple("dims")? })
+            Ok(RankBlock { offset: triple("offset")?, cells: triple("dims_local")?, total: triple("dims")? })
         };
         Ok(Self { set, blocks: set.parts.iter().map(block).collect::<Result<_>>()? })
     }
@@ -131,7 +131,7 @@ impl<'a> Grid<'a> {
     fn image(&self, path: &str, shown: [usize; 2], sliced: Option<usize>) -> Result<Blocks> {
         let overlap = if sliced.is_some() { Overlap::Equal } else { Overlap::Sum };
         let blocks = self.set.blocks(path, overlap, |index, _, dataset| {
-            let Block { offset, cells, total } = self.blocks[index];
+            let RankBlock { offset, cells, total } = self.blocks[index];
             let counts = sliced.is_none_or(|axis| (0..cells[axis]).contains(&(total[axis] / 2 - offset[axis])));
             Ok(Some(self.locate(index, path, dataset, &shown, false)?).filter(|_| counts))
         })?;

@@ -54,11 +54,8 @@ impl Convention for Gadget {
         recipe.evidence.checks_own_datasets = true;
         // Readers look for the header, the units and the cosmology beside the particles.
         let is_description = |path: &&str| path::parent(path) == Some("/") && particle_type(path).is_none();
-        set.objects
-            .paths()
-            .filter(is_description)
-            .filter(|path| !is_catalogue_table(path))
-            .for_each(|path| recipe.need("/", path));
+        let descriptions = set.objects.paths().filter(is_description).filter(|path| !is_catalogue_table(path));
+        descriptions.for_each(|path| recipe.need("/", path));
         for path in set.datasets() {
             if let Some(kind) = particle_type(path) {
                 counts.check_rows(set, path, kind, &mut recipe)?;
@@ -144,9 +141,8 @@ impl Counts {
                 let fault = format_args!("{TOTALS} is {total} for PartType{kind}, but the parts hold {held}");
                 return Err(first.fault(fault).hint("is one of the parts a copy of another, or from another run?"));
             } else if held < total && !is_unwritten {
-                recipe
-                    .evidence
-                    .report_loss(format_args!("the parts hold {held} of the {total} particles of PartType{kind}"));
+                let loss = format_args!("the parts hold {held} of the {total} particles of PartType{kind}");
+                recipe.evidence.report_loss(loss);
             }
         }
         Ok(())
@@ -165,7 +161,7 @@ impl Counts {
         }
     }
 
-    /// Every column must have each part's count of rows, or the columns would slip against each other.
+    /// Every column must have each part's count of rows, or a row would mix the values of different particles.
     fn check_rows(&self, set: &Set, path: &str, kind: usize, recipe: &mut Recipe) -> Result<()> {
         for (part, counts) in izip!(set.parts, &self.in_part) {
             let count = counts.get(kind).copied().unwrap_or(0);

@@ -30,7 +30,7 @@ pub enum Order {
 }
 
 /// What both threads see of one rank.
-pub struct State {
+pub struct RankState {
     pub orders: Sender<Order>,
     pub phase: Mutex<Phase>,
     /// Counts the phases, and so is the same on all ranks for the same phase.
@@ -47,7 +47,7 @@ pub struct State {
     pub folders: Mutex<Vec<PathBuf>>,
 }
 
-impl State {
+impl RankState {
     pub fn new(orders: Sender<Order>) -> Self {
         let (phase, round, failed_round, is_cancelled, is_waiting, has_worked) = Default::default();
         let (thread_statistics, advanced, folders) = Default::default();
@@ -71,7 +71,7 @@ impl State {
     }
 }
 
-impl Progress for State {
+impl Progress for RankState {
     fn found(&self, sets: usize) {
         self.order(Order::Found(sets));
     }
@@ -94,18 +94,18 @@ impl Progress for State {
     }
 }
 
-pub struct Line {
+pub struct PipelineTransport {
     rank: usize,
     peers: Arc<[Peer]>,
-    state: Arc<State>,
+    state: Arc<RankState>,
     /// Closed when the team breaks.
     messages: Receiver<Vec<u8>>,
     stopwatch: RefCell<Stopwatch>,
 }
 
-impl Line {
+impl PipelineTransport {
     /// To be called on the pipeline's thread.
-    pub fn new(rank: usize, peers: Arc<[Peer]>, state: Arc<State>, messages: Receiver<Vec<u8>>) -> Self {
+    pub fn new(rank: usize, peers: Arc<[Peer]>, state: Arc<RankState>, messages: Receiver<Vec<u8>>) -> Self {
         if let Ok(statistics) = File::open("/proc/thread-self/stat") {
             state.thread_statistics.get_or_init(|| statistics);
         }
@@ -130,7 +130,7 @@ impl Line {
     }
 }
 
-impl Transport for Line {
+impl Transport for PipelineTransport {
     fn member(&self) -> usize {
         self.rank
     }

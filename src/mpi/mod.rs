@@ -35,7 +35,7 @@ use std::time::Duration;
 
 pub use ::mpi as rsmpi;
 pub use durations::{RankDurations, Seconds};
-use line::{Line, Order, State};
+use line::{Order, PipelineTransport, RankState};
 use peers::Peer;
 use rsmpi::traits::Communicator;
 use switchboard::Switchboard;
@@ -142,10 +142,10 @@ impl Job {
         })
     }
 
-    /// As [`crate::engine::verify`].
+    /// As [`crate::verify`].
     ///
     /// # Errors
-    /// Those of [`crate::engine::verify`] on any rank, or [`ErrorKind::Internal`] if the job [is broken](Self::is_broken).
+    /// Those of [`crate::verify`] on any rank, or [`ErrorKind::Internal`] if the job [is broken](Self::is_broken).
     pub fn verify(
         &mut self,
         merged: impl AsRef<Path>,
@@ -206,15 +206,15 @@ impl Job {
     ) -> Result<T> {
         (self.cancelled_by, self.durations) = (None, Vec::new());
         if self.is_broken() {
-            return Err(Error::new(ErrorKind::Internal, "an earlier call has left the ranks out of step"));
+            return Err(Error::internal("an earlier call has left the ranks out of step"));
         } else if self.peers.len() == 1 {
             return pipeline(progress, Team::default());
         }
         let ((to_switchboard, orders), (to_pipeline, messages), (ending, ended)) = (channel(), channel(), channel());
-        let state = Arc::new(State::new(to_switchboard));
+        let state = Arc::new(RankState::new(to_switchboard));
         let (rank, peers, shared) = (self.rank, self.peers.clone(), state.clone());
         let body = move || {
-            let line = Line::new(rank, peers, shared.clone(), messages);
+            let line = PipelineTransport::new(rank, peers, shared.clone(), messages);
             let team = Team::new(&line);
             let result = team.guarded(|| require_same(arguments, team).and_then(|()| pipeline(&*shared, team)));
             // A rank that has left the others too early is found out here.
@@ -224,15 +224,15 @@ impl Job {
         };
         if let Err(cause) = std::thread::Builder::new().stack_size(PIPELINE_STACK).spawn(body) {
             let message = format_args!("{} cannot start a thread: {cause}", self.peers[rank]);
-            state.order(Order::Abandon(Error::new(ErrorKind::Internal, message)));
+            state.order(Order::Abandon(Error::internal(message)));
         }
         Switchboard::new(self, progress, state).run(&orders, to_pipeline)?;
-        let (result, durations) = ended.recv().map_err(|cause| Error::new(ErrorKind::Internal, cause))?;
+        let (result, durations) = ended.recv().map_err(|cause| Error::internal(cause))?;
         self.durations = durations?;
         result.map_err(|error| self.or_cancelled(error))
     }
 
-    /// Cancelling removes temporary files under the hands of slow ranks, and their errors would mislead.
+    /// Cancelling removes temporary files that slow ranks still use, and their errors would mislead.
     fn or_cancelled(&self, error: Error) -> Error {
         let cancelled =
             |rank: usize| Error::new(ErrorKind::Cancelled, format_args!("{} was interrupted", self.peers[rank]));
@@ -259,5 +259,5 @@ fn require_same(arguments: u64, team: Team) -> Result<()> {
 }
 
 fn given_up(message: impl Display) -> Error {
-    Error::new(ErrorKind::Internal, message).hint("the job was given up; if the rank was only slow, raise --timeout")
+    Error::internal(message).hint("the job was given up; if the rank was only slow, raise --timeout")
 }

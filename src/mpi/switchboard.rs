@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::line::{Order, State};
-use super::watch::Watch;
+use super::line::{Order, RankState};
+use super::watch::Watchdog;
 use super::wire::Lane;
 use super::{Job, given_up};
-use crate::base::error::{Error, ErrorKind, Result, caught};
+use crate::base::error::{Error, Result, caught};
 use crate::base::progress::Progress;
 use crate::base::report::Outcome;
 use crate::base::staging::remove_owned;
@@ -21,7 +21,7 @@ use crate::base::team::Phase;
 use crate::base::workers::lock;
 use crate::model::HashSet;
 
-/// MPI's own waits spin. Ours sleep, the longer the less has happened.
+/// MPI's own waits spin. Ours sleep, and the pauses grow while nothing happens.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 /// Some transports move data only while both ends call MPI.
@@ -31,11 +31,11 @@ const PATIENCE_WHEN_CANCELLED: Duration = Duration::from_millis(200);
 /// For each step of giving up: the others to hear of it and the pipeline to stop, then the files to go.
 const PATIENCE_WHEN_BROKEN: Duration = Duration::from_secs(1);
 
-/// All but `Broken` go between rank 0 and one other rank.
+/// A small control message. All but `Broken` go between rank 0 and one other rank.
 #[derive(Serialize, Deserialize)]
 enum Notice {
     /// Rank 0 answers each, and only then is the next sent, so that none pile up at a stopped rank.
-    Beat,
+    Heartbeat,
     CutShort {
         round: u64,
     },
@@ -54,8 +54,8 @@ enum Notice {
 pub struct Switchboard<'a> {
     job: &'a mut Job,
     progress: &'a dyn Progress,
-    state: Arc<State>,
-    watch: Watch,
+    state: Arc<RankState>,
+    watch: Watchdog,
     awaits_beat: bool,
     has_ended: bool,
     has_said_goodbye: bool,
@@ -67,8 +67,8 @@ pub struct Switchboard<'a> {
 }
 
 impl<'a> Switchboard<'a> {
-    pub fn new(job: &'a mut Job, progress: &'a dyn Progress, state: Arc<State>) -> Self {
-        let watch = Watch::new(job.rank, job.peers.len(), job.timeout);
+    pub fn new(job: &'a mut Job, progress: &'a dyn Progress, state: Arc<RankState>) -> Self {
+        let watch = Watchdog::new(job.rank, job.peers.len(), job.timeout);
         let (awaits_beat, has_ended, has_said_goodbye, is_in_trouble, cancelled_at, announcer) = Default::default();
         Self {
             job,
@@ -162,13 +162,13 @@ impl<'a> Switchboard<'a> {
 
     fn hear(&mut self, from: usize, notice: Notice) -> Result<()> {
         match notice {
-            Notice::Beat | Notice::Goodbye if self.leads() => {
+            Notice::Heartbeat | Notice::Goodbye if self.leads() => {
                 self.job.wire.send(from, Lane::Notice, &encode(&notice)?)?
             }
             _ => {}
         }
         match notice {
-            Notice::Beat => self.awaits_beat = false,
+            Notice::Heartbeat => self.awaits_beat = false,
             Notice::Goodbye => self.watch.forget(from),
             Notice::CutShort { round } if self.leads() => self.cut_short(round)?,
             Notice::CutShort { round } => _ = self.state.failed_round.fetch_max(round, Relaxed),
@@ -274,7 +274,11 @@ impl<'a> Switchboard<'a> {
                 format_args!("{rank} is stuck in the {phase} phase: it has waited {seconds} s for the file system");
             self.trouble(given_up(message).hint("h5stitch doctor DIR tries out the file system"))?;
         }
-        if self.leads() || std::mem::replace(&mut self.awaits_beat, true) { Ok(()) } else { self.tell(&Notice::Beat) }
+        if self.leads() || std::mem::replace(&mut self.awaits_beat, true) {
+            Ok(())
+        } else {
+            self.tell(&Notice::Heartbeat)
+        }
     }
 
     /// Removes the temporary files of this rank, or of all, on a thread that may hang.
@@ -303,5 +307,5 @@ fn encode(notice: &Notice) -> Result<Arc<Vec<u8>>> {
 }
 
 fn garbled(cause: postcard::Error) -> Error {
-    Error::new(ErrorKind::Internal, format_args!("a message between ranks is garbled: {cause}"))
+    Error::internal(format_args!("a message between ranks is garbled: {cause}"))
 }

@@ -7,11 +7,11 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::line::State;
+use super::line::RankState;
 
 const LONGEST_BEAT: Duration = Duration::from_millis(250);
 
-pub struct Watch {
+pub struct Watchdog {
     rank: usize,
     timeout: Duration,
     /// How often each rank asks rank 0 for a sign of life, and so gives one.
@@ -26,14 +26,14 @@ pub struct Watch {
     last_heard: Vec<Option<Duration>>,
 }
 
-impl Watch {
+impl Watchdog {
     pub fn new(rank: usize, size: usize, timeout: Duration) -> Self {
         let last_heard = (0..size).map(|other| ((rank == 0) != (other == 0)).then_some(Duration::ZERO)).collect();
         let (beat, [now, last_beat, last_work]) = (LONGEST_BEAT.min(timeout / 8), [Duration::ZERO; 3]);
         Self { rank, timeout, beat, now, last_tick: Instant::now(), last_beat, last_work, cpu_time: None, last_heard }
     }
 
-    /// True once a beat.
+    /// Advances the clock, and says whether a heartbeat is due.
     pub fn tick(&mut self) -> bool {
         let before = std::mem::replace(&mut self.last_tick, Instant::now());
         self.now += (self.last_tick - before).min(LONGEST_BEAT);
@@ -66,7 +66,7 @@ impl Watch {
     }
 
     /// Whether this rank's pipeline has, for too long, neither finished a step, nor computed, nor waited for others.
-    pub fn is_stalled(&mut self, state: &State) -> bool {
+    pub fn is_stalled(&mut self, state: &RankState) -> bool {
         let before = std::mem::replace(&mut self.cpu_time, cpu_time(state));
         if state.has_worked.swap(false, Relaxed) || state.is_waiting.load(Relaxed) || self.cpu_time != before {
             self.last_work = self.now;
@@ -76,7 +76,7 @@ impl Watch {
 }
 
 /// The clock ticks that the pipeline's thread has used: `utime` and `stime` of proc_pid_stat(5).
-fn cpu_time(state: &State) -> Option<u64> {
+fn cpu_time(state: &RankState) -> Option<u64> {
     let mut line = [0; 1024];
     let length = state.thread_statistics.get()?.read_at(&mut line, 0).ok()?;
     let statistics = String::from_utf8_lossy(&line[..length]);

@@ -12,11 +12,11 @@ use mpi::point_to_point::Status;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{AsRaw, Communicator, CommunicatorCollectives, Equivalence, FromRaw};
 
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, Result};
 use crate::model::{HashMap, HashSet};
 
 /// MPI counts in 32 bits, so a message goes as pieces of this size and then one that is shorter.
-/// Joining them costs a copy, which the batches of chunks are spared.
+/// Joining pieces costs a copy, so a piece is larger than any batch of chunks.
 pub const PIECE: usize = if cfg!(test) { 1 << 20 } else { 256 << 20 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -87,15 +87,9 @@ impl Wire {
             let (piece, mut request) = (&message[start..message.len().min(start + PIECE)], MaybeUninit::uninit());
             // SAFETY: the bytes are kept in `sending`, unchanged, until the request is complete.
             unsafe {
-                checked(ffi::MPI_Isend(
-                    piece.as_ptr().cast(),
-                    piece.len() as c_int,
-                    ffi::RSMPI_UINT8_T,
-                    to as c_int,
-                    lane as c_int,
-                    self.communicator.as_raw(),
-                    request.as_mut_ptr(),
-                ))?;
+                let (bytes, count, kind) = (piece.as_ptr().cast(), piece.len() as c_int, ffi::RSMPI_UINT8_T);
+                let (to, tag, communicator) = (to as c_int, lane as c_int, self.communicator.as_raw());
+                checked(ffi::MPI_Isend(bytes, count, kind, to, tag, communicator, request.as_mut_ptr()))?;
                 self.sending.push((request.assume_init(), lane, message.clone()));
             }
         }
@@ -190,9 +184,5 @@ impl Drop for Wire {
 
 /// Calls return errors only if the caller's communicator was set up for that.
 fn checked(code: c_int) -> Result<()> {
-    if code == 0 {
-        Ok(())
-    } else {
-        Err(Error::new(ErrorKind::Internal, format_args!("an MPI call failed with code {code}")))
-    }
+    if code == 0 { Ok(()) } else { Err(Error::internal(format_args!("an MPI call failed with code {code}"))) }
 }

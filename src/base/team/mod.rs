@@ -67,7 +67,7 @@ impl<'a> Team<'a> {
         self.member() == 0
     }
 
-    /// This member's stretch of `count` items. `turn` moves the odd ones on to other members.
+    /// This member's range of `count` items. `turn` rotates which members get the remainder.
     pub fn share(self, count: u64, turn: usize) -> std::ops::Range<u64> {
         let edge = |member: usize| (u128::from(count) * member as u128).div_ceil(self.size() as u128) as u64;
         let member = (self.member() + turn) % self.size();
@@ -147,11 +147,7 @@ impl<'a> Team<'a> {
     /// Every member works, and gets the items of all, in the members' order.
     pub fn collect<T: Message>(self, phase: Phase, work: impl FnOnce() -> Result<Vec<T>>) -> Result<Vec<T>> {
         self.reduce(phase, work, |all: &mut Vec<T>, items| {
-            if all.is_empty() {
-                *all = items
-            } else {
-                all.extend(items)
-            }
+            all.extend(items);
             Ok(())
         })
     }
@@ -160,7 +156,7 @@ impl<'a> Team<'a> {
 fn encode<T: Message>(transport: &dyn Transport, phase: Phase, result: &Result<T>) -> Result<Arc<Vec<u8>>> {
     postcard::to_stdvec(&(phase, result)).map(Arc::new).map_err(|cause| {
         let message = format_args!("the result of the {phase} phase cannot be sent: {cause}");
-        broken(transport, Error::new(ErrorKind::Internal, message))
+        broken(transport, Error::internal(message))
     })
 }
 
@@ -181,5 +177,5 @@ fn broken(transport: &dyn Transport, error: Error) -> Error {
 }
 
 fn out_of_step() -> Error {
-    Error::new(ErrorKind::Internal, "the ranks are out of step; do all run the same build of h5stitch?")
+    Error::internal("the ranks are out of step; do all run the same build of h5stitch?")
 }

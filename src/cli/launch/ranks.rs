@@ -11,7 +11,7 @@ use crate::mpi::{DEFAULT_TIMEOUT, Job, RankDurations, rsmpi};
 use crate::{Error, ErrorKind, Result, printable};
 
 use super::super::console::log;
-use super::{Place, Voice};
+use super::{LaunchedRank, Voice};
 
 /// A large job is slow to start, however short `--timeout` is.
 const SHORTEST_START: Duration = Duration::from_secs(30);
@@ -24,42 +24,42 @@ const TIME_TO_FORWARD: Duration = Duration::from_millis(500);
 pub struct Ranks {
     job: RefCell<Job>,
     universe: Universe,
-    place: Place,
+    place: LaunchedRank,
     voice: Voice,
 }
 
 impl Ranks {
     /// `None` if this process is alone.
-    pub fn join(place: Place, timeout: Option<Duration>, voice: &Voice) -> Result<Option<Self>> {
+    pub(super) fn join(place: LaunchedRank, timeout: Option<Duration>, voice: &Voice) -> Result<Option<Self>> {
         if place.size == Some(1) {
             return Ok(None);
         }
         let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT);
-        let (universe, mut job) = limited(place, timeout, "start", || {
+        let (universe, mut job) = with_timeout(place, timeout, "start", || {
             let started = rsmpi::initialize_with_threading(rsmpi::Threading::Funneled);
             let (universe, _) = started.ok_or_else(|| Error::new(ErrorKind::Usage, "MPI is running already"))?;
             Job::new(&universe.world()).map(|job| (universe, job))
         })?;
         if universe.world().size() == 1 && place.is_one_of_several() && !place.is_inherited() {
             drop((job, universe));
-            let cure = "use the launcher of the MPI that it was built with (for srun, see --mpi=list)";
-            return Err(place.refuse("MPI sees only one rank", cure));
+            let advice = "use the launcher of the MPI that it was built with (for srun, see --mpi=list)";
+            return Err(place.refuse("MPI sees only one rank", advice));
         }
         job.timeout = timeout;
         if job.reports() {
             // That rank may exit before the call ends, and the launcher then kills this one.
             job.when_cancelled_elsewhere(|rank| log(format_args!("error: rank {rank} was interrupted, so all stop")));
         }
-        voice.lines().is_silent = !job.reports();
+        voice.state().is_silent = !job.reports();
         Ok(Some(Self { job: job.into(), universe, place, voice: voice.clone() }))
     }
 
     pub fn call<T>(&self, call: impl FnOnce(&mut Job) -> T) -> T {
         let mut job = self.job.borrow_mut();
         let result = call(&mut job);
-        let (mut lines, durations) = (self.voice.lines(), job.durations());
-        lines.is_silent = !job.reports();
-        lines.durations = (!durations.is_empty()).then(|| (describe(durations), serde_json::json!(durations)));
+        let (mut state, durations) = (self.voice.state(), job.durations());
+        state.is_silent = !job.reports();
+        state.durations = (!durations.is_empty()).then(|| (describe(durations), serde_json::json!(durations)));
         result
     }
 
@@ -72,12 +72,12 @@ impl Ranks {
         }
         // A command that rank 0 runs alone, such as inspect, may keep the others waiting for any time.
         let timeout = if job.durations().is_empty() { Duration::MAX } else { job.timeout };
-        limited(place, timeout, "end", || drop((job, universe)));
+        with_timeout(place, timeout, "end", || drop((job, universe)));
     }
 }
 
 /// Exits if one of MPI's blocking calls does not return. MPI does not say which rank it is waiting for.
-fn limited<T>(place: Place, timeout: Duration, verb: &'static str, call: impl FnOnce() -> T) -> T {
+fn with_timeout<T>(place: LaunchedRank, timeout: Duration, verb: &'static str, call: impl FnOnce() -> T) -> T {
     let (limit, (_running, returned)) = (timeout.max(SHORTEST_START), channel::<()>());
     std::thread::spawn(move || {
         // The lowest rank that still runs speaks first.

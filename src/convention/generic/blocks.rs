@@ -1,25 +1,24 @@
-//! From what each part states of its block to the cells that it owns.
+//! Computes the hyperslab that each part owns from the offset, ghost layers and shapes that it states.
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use smallvec::{SmallVec, smallvec};
 
-use super::marks::{Span, Spans};
+use super::marks::{StatedAxes, StatedAxis};
 use crate::base::error::{Error, Result};
-use crate::convention::PlacementKind;
 use crate::convention::layout::Rule;
-use crate::convention::{Axes, Axis, Blocks, Overlap, Set, Shape};
+use crate::convention::{Axes, Axis, Blocks, Overlap, PlacementKind, Set, Shape};
 use crate::model::{Dataset, Part};
 
 /// A part's dataset, and what the part states of it.
-pub struct Holder<'a> {
+pub struct StatedBlock<'a> {
     pub index: usize,
     pub dataset: &'a Dataset,
-    pub spans: &'a Spans,
+    pub spans: &'a StatedAxes,
 }
 
-impl Holder<'_> {
+impl StatedBlock<'_> {
     fn owns_cells(&self) -> bool {
         !self.dataset.is_empty() && self.spans.iter().all(|span| span.local != Some(0))
     }
@@ -27,19 +26,19 @@ impl Holder<'_> {
 
 /// A block on one axis, once its ghosts and padding are known.
 #[derive(Clone, Copy)]
-struct Extent {
-    span: Span,
+struct MeasuredAxis {
+    span: StatedAxis,
     ghosts: [i64; 2],
     cells: i64,
 }
 
-type Extents = SmallVec<[Extent; 3]>;
+type MeasuredAxes = SmallVec<[MeasuredAxis; 3]>;
 
-pub fn place(set: &Set, path: &str, rule: &Rule, holders: &[Holder]) -> Result<Blocks> {
-    let measure = |holder: &Holder| -> Result<Extents> {
+pub fn place(set: &Set, path: &str, rule: &Rule, holders: &[StatedBlock]) -> Result<Blocks> {
+    let measure = |holder: &StatedBlock| -> Result<MeasuredAxes> {
         holder.spans.iter().map(|&span| extent(&set.parts[holder.index], path, holder.dataset, span)).collect()
     };
-    let mut extents: Vec<Extents> = holders.iter().map(measure).try_collect()?;
+    let mut extents: Vec<MeasuredAxes> = holders.iter().map(measure).try_collect()?;
     if rule.is_on_grid {
         (0..extents[0].len()).try_for_each(|nth| add_up_grid(set, path, holders, &mut extents, nth))?;
     }
@@ -48,11 +47,11 @@ pub fn place(set: &Set, path: &str, rule: &Rule, holders: &[Holder]) -> Result<B
         _ if extents[0].iter().any(|extent| extent.span.is_nodal) => Overlap::SharedPlane,
         _ => Overlap::Equal,
     };
-    let has_cells = holders.iter().any(Holder::owns_cells);
+    let has_cells = holders.iter().any(StatedBlock::owns_cells);
     let located = holders.iter().zip(&extents).filter(|(holder, _)| !has_cells || holder.owns_cells());
     let located = located.map(|(holder, extents)| {
         let mut axes: Axes = smallvec![Axis::Whole; holder.dataset.shape.len()];
-        for &Extent { span, ghosts, .. } in
+        for &MeasuredAxis { span, ghosts, .. } in
             extents.iter().filter(|extent| extent.span.axis < holder.dataset.shape.len())
         {
             let shift = if rule.offset_includes_ghost && !rule.is_on_grid { ghosts[0] } else { 0 };
@@ -64,7 +63,7 @@ pub fn place(set: &Set, path: &str, rule: &Rule, holders: &[Holder]) -> Result<B
     set.assemble(path, overlap, located)
 }
 
-fn extent(part: &Part, path: &str, dataset: &Dataset, span: Span) -> Result<Extent> {
+fn extent(part: &Part, path: &str, dataset: &Dataset, span: StatedAxis) -> Result<MeasuredAxis> {
     let fault =
         |what: std::fmt::Arguments| part.fault(format_args!("{path} of shape {} {what}", Shape(&dataset.shape)));
     let (axis, [low, high], node) = (span.axis, span.ghosts.unwrap_or_default(), i64::from(span.is_nodal));
@@ -76,10 +75,10 @@ fn extent(part: &Part, path: &str, dataset: &Dataset, span: Span) -> Result<Exte
     };
     let room = length.saturating_sub(low).saturating_sub(high).saturating_sub(node).max(0);
     let Some(cells) = span.local.filter(|_| !dataset.is_empty()) else {
-        return Ok(Extent { span, ghosts: [low, high], cells: room });
+        return Ok(MeasuredAxis { span, ghosts: [low, high], cells: room });
     };
     if cells == 0 {
-        return Ok(Extent { span, ghosts: [0, length], cells });
+        return Ok(MeasuredAxis { span, ghosts: [0, length], cells });
     }
     if !(0..=room).contains(&cells) {
         return Err(fault(format_args!("has room for {room} cells on axis {axis}, but its local_shape says {cells}")));
@@ -88,15 +87,15 @@ fn extent(part: &Part, path: &str, dataset: &Dataset, span: Span) -> Result<Exte
         let error = fault(format_args!("is longer on axis {axis} than the {cells} cells of its local_shape"));
         return Err(error.hint("state the ghost layers; with `ghost = 0` the excess is padding at the high end"));
     }
-    Ok(Extent { span, ghosts: [low, high.saturating_add(room - cells)], cells })
+    Ok(MeasuredAxis { span, ghosts: [low, high.saturating_add(room - cells)], cells })
 }
 
 /// Turns coordinates in a process grid into offsets on one axis: each slab starts where those before it end.
-fn add_up_grid(set: &Set, path: &str, holders: &[Holder], extents: &mut [Extents], nth: usize) -> Result<()> {
-    let Span { axis, total, .. } = extents[0][nth].span;
+fn add_up_grid(set: &Set, path: &str, holders: &[StatedBlock], extents: &mut [MeasuredAxes], nth: usize) -> Result<()> {
+    let StatedAxis { axis, total, .. } = extents[0][nth].span;
     let mut slabs: BTreeMap<i64, (i64, Option<&Part>)> = BTreeMap::new();
     for (holder, extents) in holders.iter().zip(&*extents) {
-        let (part, Extent { span, cells, .. }) = (&set.parts[holder.index], extents[nth]);
+        let (part, MeasuredAxis { span, cells, .. }) = (&set.parts[holder.index], extents[nth]);
         if !(0..i32::MAX.into()).contains(&span.position) {
             let error = part.fault(format_args!("{path} has the grid coordinate {} on axis {axis}", span.position));
             return Err(error.hint("check the index base"));

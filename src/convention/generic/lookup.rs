@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::base::error::Result;
 use crate::convention::ReadDataset;
-use crate::convention::layout::{Place, Source, Term};
+use crate::convention::layout::{Location, NumberSource, Term};
 use crate::model::{Array, HashMap, Part, path};
 
 /// Two for each of the axes that HDF5 allows.
@@ -16,7 +16,7 @@ const MOST_NUMBERS: usize = 64;
 /// The datasets of one part that have been read, by path.
 pub type ReadBefore = RefCell<HashMap<String, Array>>;
 
-/// A point of view in one part.
+/// The object in one part from which attributes and relative paths are looked up.
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
     pub part: &'a Part,
@@ -68,12 +68,14 @@ impl<'a> Site<'a> {
     }
 
     /// The depth at which the source starts, if the part has it.
-    pub fn depth_of(&self, source: &Source) -> Option<usize> {
+    pub fn depth_of(&self, source: &NumberSource) -> Option<usize> {
         match source.places().next() {
             None => (!source.terms.is_empty()).then_some(0),
-            Some((Place::Inherited(name), _)) => self.inherited(name).map(|(object, _)| depth(object)),
-            Some((Place::Attribute { object, name }, _)) => self.part.attribute(&self.resolve(object), name).map(|_| 0),
-            Some((Place::Dataset(path), _)) => self.part.dataset(&self.resolve(path)).map(|_| 0),
+            Some((Location::Inherited(name), _)) => self.inherited(name).map(|(object, _)| depth(object)),
+            Some((Location::Attribute { object, name }, _)) => {
+                self.part.attribute(&self.resolve(object), name).map(|_| 0)
+            }
+            Some((Location::Dataset(path), _)) => self.part.dataset(&self.resolve(path)).map(|_| 0),
         }
     }
 
@@ -89,16 +91,16 @@ impl<'a> Site<'a> {
 }
 
 impl<'a> Lookup<'a> {
-    /// For what holds for the whole part.
+    /// Looks from the root group, for values that describe the whole part, such as its rank.
     pub fn at_root(part: &'a Part, read: ReadDataset<'a>, read_before: &'a ReadBefore) -> Self {
         Self { site: Site { part, object: "/", group: "/" }, read, read_before }
     }
 
-    fn array(&self, place: &Place) -> Result<Option<Cow<'a, Array>>> {
+    fn array(&self, place: &Location) -> Result<Option<Cow<'a, Array>>> {
         Ok(match place {
-            Place::Inherited(name) => self.inherited(name).map(|(_, value)| Cow::Borrowed(value)),
-            Place::Attribute { object, name } => self.part.attribute(&self.resolve(object), name).map(Cow::Borrowed),
-            Place::Dataset(path) => {
+            Location::Inherited(name) => self.inherited(name).map(|(_, value)| Cow::Borrowed(value)),
+            Location::Attribute { object, name } => self.part.attribute(&self.resolve(object), name).map(Cow::Borrowed),
+            Location::Dataset(path) => {
                 let (path, mut known) = (self.resolve(path), self.read_before.borrow_mut());
                 if self.part.dataset(&path).is_some() && !known.contains_key(&path) {
                     known.insert(path.clone(), (self.read)(self.part, &path)?);
@@ -111,11 +113,11 @@ impl<'a> Lookup<'a> {
     /// The elements that a term stands for, converted by `convert`, which answers `None` for the wrong type.
     fn elements<T>(
         &self,
-        (place, element): (&Place, Option<usize>),
+        (place, element): (&Location, Option<usize>),
         convert: impl FnOnce(&Array) -> Option<Vec<T>>,
     ) -> Result<Vec<T>> {
         let fault = |what: &str| match place {
-            Place::Inherited(name) if self.inherited(name).is_some() => {
+            Location::Inherited(name) if self.inherited(name).is_some() => {
                 self.part.fault(format_args!("{}@{name} {what}", self.inherited(name).map_or("/", |found| found.0)))
             }
             _ => self.part.fault(format_args!("{place} {what}")),
@@ -133,7 +135,7 @@ impl<'a> Lookup<'a> {
     }
 
     /// `None` if the part lacks a source that may be absent.
-    pub fn numbers(&self, source: &Source) -> Result<Option<Numbers>> {
+    pub fn numbers(&self, source: &NumberSource) -> Result<Option<Numbers>> {
         let Some(depth) = self.depth_of(source).or(source.is_required.then_some(0)) else { return Ok(None) };
         let mut numbers = Numbers { columns: source.is_pairs.then_some(2), depth, ..Numbers::default() };
         for term in &source.terms {
@@ -155,7 +157,7 @@ impl<'a> Lookup<'a> {
     }
 
     /// The values of any type, as a person would read them.
-    pub fn spelled(&self, source: &Source) -> Result<String> {
+    pub fn spelled(&self, source: &NumberSource) -> Result<String> {
         let mut all = Vec::new();
         for place in source.places() {
             all.extend(self.elements(place, |array| array.texts().or_else(|| Some(array.spelled())))?);

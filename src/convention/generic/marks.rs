@@ -8,26 +8,25 @@ use smallvec::SmallVec;
 use super::lookup::{Lookup, Numbers, Site, depth};
 use crate::base::error::Result;
 use crate::base::options::AxisOrder;
-use crate::convention::PlacementKind;
 use crate::convention::layout::{GHOST_FLAGS, GLOBAL_IDS, OWNER_RANKS, Rule, SharedPlane};
-use crate::convention::{Placement, Winner};
+use crate::convention::{Placement, PlacementKind, Winner};
 
 pub struct Mark {
     /// `None` for a block, whose placement takes the spans of all parts.
     pub placement: Option<Placement>,
     /// What is stated of a block.
-    pub spans: Spans,
+    pub spans: StatedAxes,
     /// The shape of the whole, if the object that bears the mark of rows states one.
     pub stated_shape: Option<Vec<i64>>,
     /// How far below the root the object that bears the mark is.
     pub depth: usize,
 }
 
-pub type Spans = SmallVec<[Span; 3]>;
+pub type StatedAxes = SmallVec<[StatedAxis; 3]>;
 
 /// What is stated of a block on one axis.
 #[derive(Clone, Copy)]
-pub struct Span {
+pub struct StatedAxis {
     /// The dataset's axis.
     pub axis: usize,
     /// From 0, in cells or in ranks of the process grid.
@@ -52,7 +51,7 @@ impl Mark {
     }
 
     fn of_rows(placement: Placement, stated_shape: Option<Vec<i64>>, depth: usize) -> Self {
-        Self { placement: Some(placement), spans: Spans::new(), stated_shape, depth }
+        Self { placement: Some(placement), spans: StatedAxes::new(), stated_shape, depth }
     }
 }
 
@@ -70,7 +69,7 @@ impl fmt::Display for Mark {
 }
 
 /// The placements that the part has the numbers for, each with its depth and whether the user named its source.
-pub fn offers(rule: &Rule, at: Site) -> impl Iterator<Item = ((usize, bool), PlacementKind)> {
+pub fn candidate_placements(rule: &Rule, at: Site) -> impl Iterator<Item = ((usize, bool), PlacementKind)> {
     let ids = match rule.global_ids {
         Some(_) => Some((0, true)),
         None => at.inherited(GLOBAL_IDS).map(|(object, _)| (depth(object), false)),
@@ -84,7 +83,7 @@ pub fn offers(rule: &Rule, at: Site) -> impl Iterator<Item = ((usize, bool), Pla
 impl Mark {
     /// `None` if nothing places the dataset.
     pub fn read(rule: &Rule, at: Lookup, path: &str) -> Result<Option<Self>> {
-        let method = match (rule.method, offers(rule, *at).max_set_by_key(|offer| offer.0).as_slice()) {
+        let method = match (rule.method, candidate_placements(rule, *at).max_set_by_key(|offer| offer.0).as_slice()) {
             (Some(method), _) | (None, &[(_, method)]) => method,
             (None, []) => return Ok(None),
             (None, _) => {
@@ -108,16 +107,15 @@ fn rows(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
         Some(Numbers { values, depth, .. }) => match *values {
             [axis @ 0..32] => (axis as usize, depth),
             _ => {
-                return Err(at
-                    .part
-                    .fault(format_args!("the concat_axis of {path} is {values:?}, not one axis counted from 0")));
+                let fault = format_args!("the concat_axis of {path} is {values:?}, not one axis counted from 0");
+                return Err(at.part.fault(fault));
             }
         },
     };
     Ok(Mark::of_rows(Placement::Rows { axis }, stated_shape(rule, at, depth)?, depth))
 }
 
-/// A shape from further up than the mark is that of a grid.
+/// The global shape of rows. One that is inherited from a higher group than the mark belongs to a grid instead.
 fn stated_shape(rule: &Rule, at: Lookup, depth: usize) -> Result<Option<Vec<i64>>> {
     let shape = (at.depth_of(&rule.global_shape) == Some(depth)).then(|| at.numbers(&rule.global_shape)).transpose()?;
     Ok(shape.flatten().map(|shape| shape.values.to_vec()))
@@ -153,14 +151,14 @@ fn block(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
             "{path} has the position {position:?}, and {key} {values:?} does not fit its {count} axes"
         ))
     };
-    let one_an_axis = |key: &str, numbers: Option<Numbers>| match numbers {
+    let one_per_axis = |key: &str, numbers: Option<Numbers>| match numbers {
         Some(numbers) if numbers.values.len() != count => Err(misfit(key, &numbers.values)),
         numbers => Ok(numbers.map(|numbers| numbers.values)),
     };
-    // A shape of another length, from further up than the offset, is that of another grid.
+    // A shape from a higher group than the offset belongs to another grid if its number of axes differs.
     let is_ours = |shape: &Numbers| shape.values.len() == count || shape.depth >= position.depth;
-    let total = one_an_axis("global_shape", at.numbers(&rule.global_shape)?.filter(is_ours))?;
-    let local = one_an_axis("local_shape", at.numbers(&rule.local_shape)?)?;
+    let total = one_per_axis("global_shape", at.numbers(&rule.global_shape)?.filter(is_ours))?;
+    let local = one_per_axis("local_shape", at.numbers(&rule.local_shape)?)?;
     let ghosts: Option<SmallVec<[[i64; 2]; 3]>> = match at.numbers(&rule.ghost)? {
         None => None,
         Some(Numbers { values, columns, depth }) => Some(match columns {
@@ -172,7 +170,7 @@ fn block(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
             {
                 values.as_chunks().0.into()
             }
-            _ => return Err(misfit("ghost", &values).hint("ghost is one number, one an axis, or a pair an axis")),
+            _ => return Err(misfit("ghost", &values).hint("ghost is one number, one per axis, or a pair per axis")),
         }),
     };
     if !rule.axes.is_empty() && rule.axes.len() != count {
@@ -185,7 +183,7 @@ fn block(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
     }
     let span = |nth: usize| {
         let listed = if rule.axis_order == AxisOrder::Fortran { count - 1 - nth } else { nth };
-        Span {
+        StatedAxis {
             axis: rule.axes.get(nth).copied().unwrap_or(nth),
             position: position.values[listed].saturating_sub(rule.index_base.into()),
             ghosts: ghosts.as_ref().map(|ghosts| ghosts[listed]),

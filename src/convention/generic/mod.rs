@@ -1,4 +1,6 @@
 //! The convention for a code that has none yet: it carries out a [`Layout`].
+//!
+//! A *mark* is an attribute that places datasets, such as `global_offset`, on a dataset or on a group above it.
 
 mod blocks;
 mod lookup;
@@ -10,16 +12,16 @@ mod tiling;
 
 use itertools::Itertools;
 use lookup::{Lookup, ReadBefore, Site};
-use placer::Placer;
+use placer::RulePlacer;
 pub use suggest::unknown_layout;
 
 use super::layout::Layout;
 use super::{
-    Blocks, Convention, Evidence, Identity, Overlap, Piece, Placement, ReadDataset, Recipe, Selector, Set, Winner,
+    Blocks, Convention, Evidence, Identity, Overlap, Piece, Placement, PlacementKind, ReadDataset, Recipe, Selector,
+    Set, Winner,
 };
 use crate::base::error::Result;
 use crate::base::options::Options;
-use crate::convention::PlacementKind;
 use crate::model::{IndexMap, Part, Region, path};
 
 pub const NAME: &str = "generic";
@@ -34,7 +36,7 @@ impl Generic {
         Ok(Self { layout: Layout::new(options)?, selector: Selector::new(options)? })
     }
 
-    /// The step that all parts must state, or else what the first calls its step or time.
+    /// The step at the layout's source, which must agree in all parts, or else the first part's `step` or `time`.
     fn step(&self, set: &Set, read_before: &[ReadBefore]) -> Result<Option<String>> {
         let first = &set.parts[0];
         if self.layout.step.terms.is_empty() {
@@ -80,7 +82,7 @@ impl Convention for Generic {
             let rule = &self.layout.rules[self.layout.rule_for(path)];
             let at = Site { part, object: path, group: path::parent(path).unwrap_or("/") };
             let is_chosen = || rule.method.is_some() || self.selector.placement(path).is_some();
-            marks::offers(rule, at).next().is_some() || object.dataset().is_some() && is_chosen()
+            marks::candidate_placements(rule, at).next().is_some() || object.dataset().is_some() && is_chosen()
         })
     }
 
@@ -102,7 +104,7 @@ impl Convention for Generic {
         tidy::settle_sources(set, &self.layout, &mut recipe);
         tidy::drop_groups(set, &self.layout, &mut recipe);
 
-        let mut placer = Placer::new(set, &self.layout, &read_before);
+        let mut placer = RulePlacer::new(set, &self.layout, &read_before);
         let unsettled = set.datasets().filter(|path| !recipe.placements.contains_key(*path));
         let mut placements: IndexMap<_, _> = unsettled.map(|path| (path, placer.place(path))).collect();
         self.sort_ids_too(&mut placements);
@@ -114,7 +116,7 @@ impl Convention for Generic {
         });
         let grids = grids.unique_by(|(_, blocks)| blocks.pieces.as_ptr()).collect_vec();
         recipe.evidence = Evidence {
-            loss: placer.loss.or_else(|| cut_short(set, &grids)),
+            loss: placer.loss.or_else(|| missing_from_last_parts(set, &grids)),
             row_counts: placer.row_counts,
             rows_may_be_steps: true,
             ..Evidence::default()
@@ -125,7 +127,7 @@ impl Convention for Generic {
         tidy::edit_attributes(set, &self.layout, &mut recipe);
         // Beside datasets that fill the grid, one that is empty everywhere is just empty.
         if !grids.is_empty() {
-            placements.extend(placer.hollow.iter().map(|path| (*path, Ok(Placement::Replicated))));
+            placements.extend(placer.empty_everywhere.iter().map(|path| (*path, Ok(Placement::Replicated))));
         }
         for (path, placement) in placements {
             recipe.place(path, placement?);
@@ -134,9 +136,9 @@ impl Convention for Generic {
     }
 }
 
-/// A dataset without a stated shape leaves no hole if only the last parts lack it. It shows beside a dataset that is
-/// cut alike and goes on.
-fn cut_short(set: &Set, grids: &[(&str, &Blocks)]) -> Option<String> {
+/// A dataset without a stated shape leaves no hole if only the last parts lack it. The loss shows if another dataset
+/// has the same pieces, and more.
+fn missing_from_last_parts(set: &Set, grids: &[(&str, &Blocks)]) -> Option<String> {
     fn at_origin(blocks: &Blocks) -> Option<&Piece> {
         blocks.pieces.iter().find(|piece| piece.region.start.iter().all(|&at| at == 0))
     }

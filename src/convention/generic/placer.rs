@@ -5,25 +5,24 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::blocks::{self, Holder};
+use super::blocks::{self, StatedBlock};
 use super::lookup::{Lookup, ReadBefore, Site, depth};
 use super::marks::Mark;
 use crate::base::error::{Error, Result};
-use crate::convention::PlacementKind;
-use crate::convention::layout::{GHOST_FLAGS, GLOBAL_IDS, Layout, OWNER_RANKS, Place, Rule};
-use crate::convention::{Axes, Overlap, Placement, RowCount, Set};
+use crate::convention::layout::{GHOST_FLAGS, GLOBAL_IDS, Layout, Location, OWNER_RANKS, Rule};
+use crate::convention::{Axes, Overlap, Placement, PlacementKind, RowCount, Set};
 use crate::model::{Dataset, HashMap, HashSet, Kind, Object, path};
 
-pub struct Placer<'a> {
+pub struct RulePlacer<'a> {
     set: &'a Set<'a>,
     layout: &'a Layout,
     read_before: &'a [ReadBefore],
     /// The objects that bear an inheritable attribute in any part.
     marked: HashSet<&'a str>,
     /// The latest scope of each rule. Datasets come group by group, so one is enough.
-    scopes: HashMap<usize, Scope<'a>>,
+    scopes: HashMap<usize, MarkScope<'a>>,
     /// The datasets that inherit a position but have no cell in any part.
-    pub hollow: Vec<&'a str>,
+    pub empty_everywhere: Vec<&'a str>,
     /// The further names of each object that has any.
     links: HashMap<&'a str, Vec<&'a str>>,
     /// Evidence of lost rows or terms.
@@ -34,19 +33,19 @@ pub struct Placer<'a> {
 }
 
 /// Datasets that inherit the same marks.
-struct Scope<'a> {
+struct MarkScope<'a> {
     /// The nearest marked object, and the group that relative paths start at.
     key: (&'a str, &'a str),
     /// By the part's index.
     marks: Vec<OnceCell<Result<Option<Mark>>>>,
-    /// The last dataset that had cells. The next is mostly cut alike.
+    /// The last dataset that had cells, and its placement. The next one usually has the same decomposition.
     last: Option<(&'a str, Placement)>,
 }
 
-impl<'a> Placer<'a> {
+impl<'a> RulePlacer<'a> {
     pub fn new(set: &'a Set<'a>, layout: &'a Layout, read_before: &'a [ReadBefore]) -> Self {
         let inherited = layout.rules.iter().flat_map(Rule::places).filter_map(|place| match place {
-            Place::Inherited(name) => Some(name.as_str()),
+            Location::Inherited(name) => Some(name.as_str()),
             _ => None,
         });
         let names: HashSet<&str> = inherited.chain([GLOBAL_IDS, OWNER_RANKS, GHOST_FLAGS]).collect();
@@ -75,7 +74,7 @@ impl<'a> Placer<'a> {
             read_before,
             marked,
             scopes: HashMap::default(),
-            hollow: Vec::new(),
+            empty_everywhere: Vec::new(),
             links,
             loss: None,
             used_marks: HashSet::default(),
@@ -115,7 +114,7 @@ impl<'a> Placer<'a> {
         path::ancestors(path).find(|object| self.marked.contains(object)).unwrap_or("/")
     }
 
-    /// By the rule for one of its names, and the marks that `object` has or inherits.
+    /// Places a dataset by the rule for one of its names, and the marks that `object` has or inherits.
     fn place_as(&mut self, path: &'a str, name: &str, object: &'a str) -> Result<Placement> {
         let (set, index) = (self.set, self.layout.rule_for(name));
         let rule = &self.layout.rules[index];
@@ -132,7 +131,7 @@ impl<'a> Placer<'a> {
             _ => {}
         }
         let key = (object, path::parent(path).filter(|_| has_relative_paths(rule)).unwrap_or("/"));
-        let mut scope = self.scopes.remove(&index).filter(|scope| scope.key == key).unwrap_or_else(|| Scope {
+        let mut scope = self.scopes.remove(&index).filter(|scope| scope.key == key).unwrap_or_else(|| MarkScope {
             key,
             marks: set.parts.iter().map(|_| OnceCell::new()).collect(),
             last: None,
@@ -160,7 +159,7 @@ impl<'a> Placer<'a> {
         forms(a).eq(forms(b))
     }
 
-    fn by_marks(&mut self, path: &'a str, rule: &Rule, scope: &Scope) -> Result<Placement> {
+    fn by_marks(&mut self, path: &'a str, rule: &Rule, scope: &MarkScope) -> Result<Placement> {
         let (set, (object, group)) = (self.set, scope.key);
         let has_cells = set.holders(path).any(|(_, _, dataset)| !dataset.is_empty());
         let (mut marked, mut bare) = (Vec::new(), None);
@@ -213,10 +212,10 @@ impl<'a> Placer<'a> {
             None => {
                 if is_inherited && !has_cells && mark.spans.iter().any(|span| dataset.shape.get(span.axis) == Some(&0))
                 {
-                    self.hollow.push(path);
+                    self.empty_everywhere.push(path);
                 }
                 let holders =
-                    marked.iter().map(|&(index, dataset, mark)| Holder { index, dataset, spans: &mark.spans });
+                    marked.iter().map(|&(index, dataset, mark)| StatedBlock { index, dataset, spans: &mark.spans });
                 let placed = blocks::place(set, path, rule, &holders.collect_vec()).map(Placement::Blocks);
                 placed.map_err(|error| if is_inherited { error.hint(unlike_its_group(path)) } else { error })
             }
@@ -238,9 +237,9 @@ pub fn unlike_its_group(path: &str) -> String {
 }
 
 fn has_relative_paths(rule: &Rule) -> bool {
-    let is_relative = |place: &Place| match place {
-        Place::Inherited(_) => false,
-        Place::Attribute { object: path, .. } | Place::Dataset(path) => !path.starts_with('/'),
+    let is_relative = |place: &Location| match place {
+        Location::Inherited(_) => false,
+        Location::Attribute { object: path, .. } | Location::Dataset(path) => !path.starts_with('/'),
     };
     rule.global_ids.is_some() || rule.winner.is_some() || rule.places().any(is_relative)
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::tiling::{self, Attribute, Tiling};
+use super::tiling::{self, IntegerAttribute, OffsetGuess};
 use crate::base::error::Error;
 use crate::base::names::Name;
 use crate::base::options::AxisOrder;
@@ -22,12 +22,11 @@ pub fn unknown_layout(parts: &[Part], flag: Option<&str>) -> Error {
         Some(flag) => format!("the layout of the parts is unknown: with {flag}, no dataset has a placement"),
     });
     let (differing, constant) = integer_attributes(parts);
-    if differing.is_empty() {
-        error = error.hint("no integer attribute differs between the parts");
-    } else {
-        error = error.hint("these integer attributes differ between the parts:");
-    }
-    for Attribute { object, name, .. } in &differing {
+    error = error.hint(match differing.is_empty() {
+        true => "no integer attribute differs between the parts",
+        false => "these integer attributes differ between the parts:",
+    });
+    for IntegerAttribute { object, name, .. } in &differing {
         let values = parts.iter().filter_map(|part| part.attribute(object, name));
         let values = values.map(ToString::to_string).unique().take(4).collect_vec();
         let more = if values.len() > 3 { ", ..." } else { "" };
@@ -39,7 +38,7 @@ pub fn unknown_layout(parts: &[Part], flag: Option<&str>) -> Error {
     match tilings.as_slice() {
         [] => {}
         [(_, tiling)] => {
-            error = error.hint(format_args!("the pieces of {} fit together if read so; try:", tiling.dataset))
+            error = error.hint(format_args!("the pieces of {} fit together with these flags; try:", tiling.dataset))
         }
         _ => error = error.hint("the pieces fit together in several ways, with different results; try the right one:"),
     }
@@ -51,7 +50,7 @@ pub fn unknown_layout(parts: &[Part], flag: Option<&str>) -> Error {
 }
 
 /// Those that differ between parts and those that do not, each name once.
-fn integer_attributes(parts: &[Part]) -> (Vec<Attribute<'_>>, Vec<Attribute<'_>>) {
+fn integer_attributes(parts: &[Part]) -> (Vec<IntegerAttribute<'_>>, Vec<IntegerAttribute<'_>>) {
     let (mut differing, mut constant, mut seen) = (Vec::new(), Vec::new(), HashSet::default());
     let Some(model) = parts.iter().min_by_key(|part| std::cmp::Reverse(part.objects.len())) else {
         return (differing, constant);
@@ -69,7 +68,7 @@ fn integer_attributes(parts: &[Part]) -> (Vec<Attribute<'_>>, Vec<Attribute<'_>>
         if list.len() < MOST_ATTRIBUTES * if differs { 1 } else { 4 } && seen.insert((name, differs)) {
             let is_short = |value: &&Array| value.count() <= tiling::MOST_AXES;
             let values = copies.take(if differs { parts.len() } else { 1 });
-            list.push(Attribute {
+            list.push(IntegerAttribute {
                 object,
                 name,
                 values: values.map(|value| value.filter(is_short)?.integers()).collect(),
@@ -79,7 +78,7 @@ fn integer_attributes(parts: &[Part]) -> (Vec<Attribute<'_>>, Vec<Attribute<'_>>
     (differing, constant)
 }
 
-fn stated_shape<'a>(tiling: &Tiling, constant: &'a [Attribute<'a>]) -> Option<&'a Attribute<'a>> {
+fn stated_shape<'a>(tiling: &OffsetGuess, constant: &'a [IntegerAttribute<'a>]) -> Option<&'a IntegerAttribute<'a>> {
     let mut shape = tiling.shape.clone();
     if tiling.order == AxisOrder::Fortran {
         shape.reverse();
@@ -87,8 +86,13 @@ fn stated_shape<'a>(tiling: &Tiling, constant: &'a [Attribute<'a>]) -> Option<&'
     constant.iter().find(|attribute| attribute.values[0].as_ref() == Some(&shape))
 }
 
-fn command(parts: &[Part], tiling: &Tiling, shape: Option<&Attribute>, differing: &[Attribute]) -> String {
-    let spell = |attribute: &Attribute| {
+fn command(
+    parts: &[Part],
+    tiling: &OffsetGuess,
+    shape: Option<&IntegerAttribute>,
+    differing: &[IntegerAttribute],
+) -> String {
+    let spell = |attribute: &IntegerAttribute| {
         let is_inherited = path::ancestors(tiling.dataset).contains(&attribute.object);
         let is_bare = is_inherited && !attribute.name.contains(['/', '@']) && !attribute.name.starts_with('-');
         if is_bare { attribute.name.to_owned() } else { format!("{}@{}", attribute.object, attribute.name) }
@@ -114,7 +118,7 @@ fn command(parts: &[Part], tiling: &Tiling, shape: Option<&Attribute>, differing
 }
 
 /// Whether an attribute is a rank, a corner or a size. Any other may be a step, and must go on being refused.
-fn belongs_to_rank(parts: &[Part], attribute: &Attribute, tiling: &Tiling) -> bool {
+fn belongs_to_rank(parts: &[Part], attribute: &IntegerAttribute, tiling: &OffsetGuess) -> bool {
     let is_used = tiling.offsets.iter().any(|offset| std::ptr::eq(*offset, attribute));
     let values: Option<Vec<&Vec<i64>>> = attribute.values.iter().map(Option::as_ref).collect();
     let Some(values) = values.filter(|_| !is_used && (attribute.object, attribute.name) != ("/", "rank")) else {

@@ -4,20 +4,19 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::convention::PlacementKind;
-use crate::convention::layout::{GHOST, GHOST_FLAGS, GLOBAL_IDS, Layout, OWNER_RANKS, Place, Rule, Source};
-use crate::convention::{Edit, Placement, Recipe, Set};
+use crate::convention::layout::{GHOST, GHOST_FLAGS, GLOBAL_IDS, Layout, Location, NumberSource, OWNER_RANKS, Rule};
+use crate::convention::{Edit, Placement, PlacementKind, Recipe, Set};
 use crate::model::{HashSet, Object, path};
 
 /// Settles the attributes and datasets that the layout names by path, so that they are not placed as data.
 pub fn settle_sources(set: &Set, layout: &Layout, recipe: &mut Recipe) {
-    let mut settler = Settler { set, layout, recipe };
-    [&layout.rank, &layout.nranks].into_iter().for_each(|source| settler.settle(source, "/", true));
-    settler.settle(&layout.step, "/", false);
+    let mut settle = |source, object, is_per_part| settle_source(set, layout, source, object, is_per_part, recipe);
+    [&layout.rank, &layout.nranks].into_iter().for_each(|source| settle(source, "/", true));
+    settle(&layout.step, "/", false);
     for path in set.objects.paths().filter(|path| set.holders(path).next().is_some()) {
         let rule = &layout.rules[layout.rule_for(path)];
-        rule.spent_sources().into_iter().for_each(|source| settler.settle(source, path, true));
-        settler.settle(&rule.global_shape, path, false);
+        rule.per_part_sources().into_iter().for_each(|source| settle(source, path, true));
+        settle(&rule.global_shape, path, false);
     }
 }
 
@@ -59,13 +58,13 @@ pub fn drop_used_marks(
 
 /// The inherited attributes that a rule uses up when it places a dataset in this way.
 fn mark_names(rule: &Rule, method: PlacementKind) -> Vec<&str> {
-    let sources: &[&Source] = match method {
+    let sources: &[&NumberSource] = match method {
         PlacementKind::ById => return vec![GLOBAL_IDS, OWNER_RANKS, GHOST_FLAGS],
         PlacementKind::Rows => &[&rule.concat_axis],
         _ => &[&rule.position, &rule.local_shape, &rule.ghost],
     };
     let inherited = sources.iter().flat_map(|source| source.places()).filter_map(|place| match place {
-        (Place::Inherited(name), None) => Some(name.as_str()),
+        (Location::Inherited(name), None) => Some(name.as_str()),
         _ => None,
     });
     // Layers that the user states take the place of the attribute.
@@ -74,39 +73,37 @@ fn mark_names(rule: &Rule, method: PlacementKind) -> Vec<&str> {
     inherited.chain(overrules_ghost.then_some(GHOST)).collect()
 }
 
-struct Settler<'a> {
-    set: &'a Set<'a>,
-    layout: &'a Layout,
-    recipe: &'a mut Recipe,
-}
-
-impl Settler<'_> {
-    fn settle(&mut self, source: &Source, object: &str, is_spent: bool) {
-        let resolve = |target: &str| {
-            let path = Set::beside(object, target);
-            self.set.parts[0].follow(&path).unwrap_or(path)
-        };
-        for (place, element) in source.places() {
-            // The other elements of an array may be anything, so they must agree or be accounted for.
-            let is_spent = is_spent && element.is_none();
-            match place {
-                Place::Inherited(name) if is_spent && object == "/" => self.recipe.edit(object, name, Edit::Drop),
-                Place::Attribute { object, name } if is_spent => self.recipe.edit(&resolve(object), name, Edit::Drop),
-                Place::Dataset(path) => {
-                    let path = resolve(path);
-                    let method = self.layout.rules[self.layout.rule_for(&path)].method;
-                    let is_ruled = matches!(
-                        method,
-                        Some(PlacementKind::PerRank | PlacementKind::Replicated | PlacementKind::Drop)
-                    );
-                    // A dataset that one rule uses up stays dropped, though another takes only an element of it.
-                    let is_settled = is_ruled || !is_spent && self.recipe.placements.contains_key(&path);
-                    if !is_settled && self.set.holders(&path).next().is_some() {
-                        self.recipe.place(&path, if is_spent { Placement::Drop } else { Placement::Replicated });
-                    }
+/// `is_per_part` means that the source describes only a part, so that the merged file must not have it.
+fn settle_source(
+    set: &Set,
+    layout: &Layout,
+    source: &NumberSource,
+    object: &str,
+    is_per_part: bool,
+    recipe: &mut Recipe,
+) {
+    let resolve = |target: &str| {
+        let path = Set::beside(object, target);
+        set.parts[0].follow(&path).unwrap_or(path)
+    };
+    for (place, element) in source.places() {
+        // The other elements of an array may be anything, so they must agree or be accounted for.
+        let is_per_part = is_per_part && element.is_none();
+        match place {
+            Location::Inherited(name) if is_per_part && object == "/" => recipe.edit(object, name, Edit::Drop),
+            Location::Attribute { object, name } if is_per_part => recipe.edit(&resolve(object), name, Edit::Drop),
+            Location::Dataset(path) => {
+                let path = resolve(path);
+                let method = layout.rules[layout.rule_for(&path)].method;
+                let is_ruled =
+                    matches!(method, Some(PlacementKind::PerRank | PlacementKind::Replicated | PlacementKind::Drop));
+                // A dataset that one rule uses up stays dropped, though another takes only an element of it.
+                let is_settled = is_ruled || !is_per_part && recipe.placements.contains_key(&path);
+                if !is_settled && set.holders(&path).next().is_some() {
+                    recipe.place(&path, if is_per_part { Placement::Drop } else { Placement::Replicated });
                 }
-                _ => {}
             }
+            _ => {}
         }
     }
 }

@@ -10,29 +10,29 @@ pub const MOST_AXES: usize = 6;
 const MOST_GHOST_LAYERS: i64 = 8;
 const MOST_COMBINATIONS: usize = 256;
 
-pub struct Attribute<'a> {
+pub struct IntegerAttribute<'a> {
     pub object: &'a str,
     pub name: &'a str,
-    /// By part.
+    /// Its value in each part.
     pub values: Vec<Option<Vec<i64>>>,
 }
 
-pub struct Tiling<'a> {
+pub struct OffsetGuess<'a> {
     pub dataset: &'a str,
-    /// One array, or one number an axis.
-    pub offsets: Vec<&'a Attribute<'a>>,
+    /// One attribute that is an array, or one scalar attribute per axis.
+    pub offsets: Vec<&'a IntegerAttribute<'a>>,
     pub order: AxisOrder,
     pub axes: Vec<usize>,
     pub ghost: i64,
     pub base: i64,
-    /// Of the whole, on those axes.
+    /// The global shape on those axes.
     pub shape: Vec<i64>,
 }
 
-pub fn find<'a>(parts: &'a [Part], differing: &'a [Attribute<'a>]) -> Vec<Tiling<'a>> {
+pub fn find<'a>(parts: &'a [Part], differing: &'a [IntegerAttribute<'a>]) -> Vec<OffsetGuess<'a>> {
     let mut found = Vec::new();
     for object in differing.iter().map(|attribute| attribute.object).unique() {
-        let Some(probe) = Probe::new(parts, object) else { continue };
+        let Some(probe) = SampleDataset::new(parts, object) else { continue };
         let attributes = differing.iter().filter(|attribute| attribute.object == object).collect_vec();
         // Ghosts are assumed only where nothing fits without them.
         let mut by_ghost = (0..=MOST_GHOST_LAYERS).map(|ghost| probe.tilings(&attributes, ghost));
@@ -42,13 +42,13 @@ pub fn find<'a>(parts: &'a [Part], differing: &'a [Attribute<'a>]) -> Vec<Tiling
 }
 
 /// The dataset that the attributes of one object are tried on.
-struct Probe<'a> {
+struct SampleDataset<'a> {
     dataset: &'a str,
     /// The parts that have cells of it, and their shapes.
     shapes: Vec<(usize, &'a Dims)>,
 }
 
-impl<'a> Probe<'a> {
+impl<'a> SampleDataset<'a> {
     /// The largest dataset under the object, or else in the file.
     fn new(parts: &'a [Part], object: &str) -> Option<Self> {
         let model = parts.iter().max_by_key(|part| part.stamp.size)?;
@@ -63,15 +63,15 @@ impl<'a> Probe<'a> {
         is_fit.then_some(Self { dataset, shapes })
     }
 
-    fn tilings(&self, attributes: &[&'a Attribute<'a>], ghost: i64) -> Vec<Tiling<'a>> {
+    fn tilings(&self, attributes: &[&'a IntegerAttribute<'a>], ghost: i64) -> Vec<OffsetGuess<'a>> {
         let (first, all_axes) = (self.shapes[0].0, self.shapes[0].1.len());
-        let count = |attribute: &Attribute| attribute.values[first].as_ref().map_or(0, Vec::len);
+        let count = |attribute: &IntegerAttribute| attribute.values[first].as_ref().map_or(0, Vec::len);
         let arrays = attributes.iter().filter(|attribute| count(attribute) > 1).flat_map(|&attribute| {
             let starts = 0..(all_axes + 1).saturating_sub(count(attribute));
             let axes = starts.map(move |start| (start..start + count(attribute)).collect_vec());
             iproduct!(axes, [AxisOrder::C, AxisOrder::Fortran]).map(move |(axes, order)| (vec![attribute], axes, order))
         });
-        let fits_axis = |attribute: &'a Attribute<'a>, axis: usize| {
+        let fits_axis = |attribute: &'a IntegerAttribute<'a>, axis: usize| {
             let pieces = self.pieces(&[attribute], &[axis], AxisOrder::C, ghost);
             pieces.is_some_and(|(pieces, _)| filled_box(&pieces.into_iter().unique().collect_vec()).is_some())
         };
@@ -88,7 +88,7 @@ impl<'a> Probe<'a> {
             let is_whole = |axis: usize| self.shapes.iter().map(|(_, shape)| shape[axis]).all_equal();
             let fits = !axes.is_empty() && (0..all_axes).all(|axis| axes.contains(&axis) || is_whole(axis));
             let shape = filled_box(&pieces).filter(|_| fits)?.iter().map(|&length| length as i64).collect();
-            Some(Tiling { dataset: self.dataset, offsets, order, axes, ghost, base, shape })
+            Some(OffsetGuess { dataset: self.dataset, offsets, order, axes, ghost, base, shape })
         });
         tilings.collect()
     }
@@ -96,7 +96,7 @@ impl<'a> Probe<'a> {
     /// The pieces under one reading, and the index base that puts them at the origin.
     fn pieces(
         &self,
-        offsets: &[&Attribute],
+        offsets: &[&IntegerAttribute],
         axes: &[usize],
         order: AxisOrder,
         ghost: i64,

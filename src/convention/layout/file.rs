@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, Error as _};
 use toml::{Spanned, Value};
 
-use super::Source;
+use super::NumberSource;
 use crate::base::error::{Error, Result};
 use crate::base::options::AxisOrder;
 use crate::convention::PlacementKind;
@@ -20,37 +20,37 @@ const LARGEST_FILE: u64 = 1 << 20;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct File {
+pub struct LayoutFile {
     version: i64,
-    pub rank: Option<Source>,
-    pub nranks: Option<Source>,
-    pub step: Source,
+    pub rank: Option<NumberSource>,
+    pub nranks: Option<NumberSource>,
+    pub step: NumberSource,
     #[serde(deserialize_with = "globs")]
     pub drop_attributes: Globs,
     #[serde(deserialize_with = "globs")]
     pub per_rank_attributes: Globs,
-    pub defaults: Option<Spanned<Keys>>,
-    pub datasets: Vec<Spanned<Keys>>,
+    pub defaults: Option<Spanned<RuleKeys>>,
+    pub datasets: Vec<Spanned<RuleKeys>>,
 }
 
 /// The keys of `[defaults]` and of each `[[datasets]]`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table of keys")]
-pub struct Keys {
+pub struct RuleKeys {
     #[serde(rename = "match", deserialize_with = "globs")]
     pub globs: Globs,
     pub placement: Option<PlacementKind>,
-    pub global_offset: Option<Source>,
-    pub grid_coords: Option<Source>,
-    pub global_shape: Option<Source>,
-    pub local_shape: Option<Source>,
-    pub ghost: Option<Source>,
+    pub global_offset: Option<NumberSource>,
+    pub grid_coords: Option<NumberSource>,
+    pub global_shape: Option<NumberSource>,
+    pub local_shape: Option<NumberSource>,
+    pub ghost: Option<NumberSource>,
     pub offset_includes_ghost: Option<bool>,
     pub shared_plane: Option<SharedPlane>,
     pub index_base: Option<u8>,
     pub axis_order: Option<AxisOrder>,
     pub axes: Option<Vec<usize>>,
-    pub concat_axis: Option<Source>,
+    pub concat_axis: Option<NumberSource>,
     pub global_ids: Option<String>,
     pub owner_ranks: Option<String>,
     pub ghost_flags: Option<String>,
@@ -63,7 +63,7 @@ pub enum SharedPlane {
     ByAxis(Vec<bool>),
 }
 
-impl File {
+impl LayoutFile {
     /// Also returns the hash of its text, since a pipe cannot be read again.
     pub fn read(path: &Path) -> Result<(Self, u64)> {
         let unreadable = |cause: &dyn fmt::Display| {
@@ -111,7 +111,7 @@ impl File {
     }
 }
 
-impl Keys {
+impl RuleKeys {
     pub fn check(&self, is_rule: bool) -> Result<(), String> {
         macro_rules! first_given {
             ($($key:ident),*) => { None$(.or(self.$key.as_ref().map(|_| stringify!($key))))* };

@@ -4,9 +4,9 @@ mod file;
 mod source;
 
 pub use file::SharedPlane;
-use file::{File, Keys};
+use file::{LayoutFile, RuleKeys};
 use itertools::Itertools;
-pub use source::{Place, Source, Term};
+pub use source::{Location, NumberSource, Term};
 
 use super::{PlacementKind, Winner};
 use crate::base::error::{Error, Result};
@@ -20,14 +20,14 @@ pub const OWNER_RANKS: &str = "owner_ranks";
 pub const GHOST_FLAGS: &str = "ghost_flags";
 
 pub struct Layout {
-    pub rank: Source,
-    pub nranks: Source,
-    pub step: Source,
+    pub rank: NumberSource,
+    pub nranks: NumberSource,
+    pub step: NumberSource,
     pub drop_attributes: Globs,
     pub per_rank_attributes: Globs,
     /// The first that matches applies. The last is for all other datasets.
     pub rules: Vec<Rule>,
-    /// Of the layout file, if there is one.
+    /// The hash of the layout file, if there is one.
     pub hash: Option<u64>,
 }
 
@@ -36,19 +36,19 @@ pub struct Rule {
     globs: Globs,
     /// Without one, the marks nearest to the dataset decide.
     pub method: Option<PlacementKind>,
-    pub position: Source,
+    pub position: NumberSource,
     /// The position counts ranks of a process grid, not cells.
     pub is_on_grid: bool,
-    pub global_shape: Source,
-    pub local_shape: Source,
-    pub ghost: Source,
+    pub global_shape: NumberSource,
+    pub local_shape: NumberSource,
+    pub ghost: NumberSource,
     pub offset_includes_ghost: bool,
     pub shared_plane: SharedPlane,
     pub index_base: u8,
     pub axis_order: AxisOrder,
-    /// Empty for the leading ones.
+    /// The decomposed axes. Empty means the leading ones.
     pub axes: Vec<usize>,
-    pub concat_axis: Source,
+    pub concat_axis: NumberSource,
     /// Without these, the attributes name the datasets.
     pub global_ids: Option<String>,
     pub winner: Option<Winner>,
@@ -56,15 +56,15 @@ pub struct Rule {
 
 impl Layout {
     pub fn new(options: &Options) -> Result<Self> {
-        let (file, hash) = options.layout.as_deref().map(File::read).transpose()?.unzip();
+        let (file, hash) = options.layout.as_deref().map(LayoutFile::read).transpose()?.unzip();
         let file = file.unwrap_or_default();
         let defaults = file.defaults.map(toml::Spanned::into_inner).unwrap_or_default();
         let others = Rule::generic().with(defaults).with(flags(options)?);
         let mut rules = file.datasets.into_iter().map(|keys| others.clone().with(keys.into_inner())).collect_vec();
         rules.push(others);
         Ok(Self {
-            rank: file.rank.unwrap_or_else(|| Source::by_default("rank")),
-            nranks: file.nranks.unwrap_or_else(|| Source::by_default("nranks")),
+            rank: file.rank.unwrap_or_else(|| NumberSource::by_default("rank")),
+            nranks: file.nranks.unwrap_or_else(|| NumberSource::by_default("nranks")),
             step: file.step,
             drop_attributes: file.drop_attributes,
             per_rank_attributes: file.per_rank_attributes,
@@ -84,23 +84,23 @@ impl Rule {
         Self {
             globs: Globs::default(),
             method: None,
-            position: Source::by_default("global_offset"),
+            position: NumberSource::by_default("global_offset"),
             is_on_grid: false,
-            global_shape: Source::by_default("global_shape"),
-            local_shape: Source::default(),
-            ghost: Source::by_default(GHOST),
+            global_shape: NumberSource::by_default("global_shape"),
+            local_shape: NumberSource::default(),
+            ghost: NumberSource::by_default(GHOST),
             offset_includes_ghost: false,
             shared_plane: SharedPlane::All(false),
             index_base: 0,
             axis_order: AxisOrder::C,
             axes: Vec::new(),
-            concat_axis: Source::by_default("concat_axis"),
+            concat_axis: NumberSource::by_default("concat_axis"),
             global_ids: None,
             winner: None,
         }
     }
 
-    fn with(mut self, keys: Keys) -> Self {
+    fn with(mut self, keys: RuleKeys) -> Self {
         macro_rules! replace {
             ($($key:ident),*) => { $(self.$key = keys.$key.unwrap_or(self.$key);)* };
         }
@@ -111,7 +111,7 @@ impl Rule {
             (Some(offset), _) => (offset, false),
             (_, Some(coords)) => (coords, true),
             // The terms of a sum are whole, unless its own rule says where they lie.
-            _ if self.method == Some(PlacementKind::Sum) => (Source::default(), false),
+            _ if self.method == Some(PlacementKind::Sum) => (NumberSource::default(), false),
             _ => (self.position, self.is_on_grid),
         };
         self.global_ids = keys.global_ids.or(self.global_ids);
@@ -119,13 +119,17 @@ impl Rule {
         self
     }
 
-    /// The sources that say nothing true of the merged file.
-    pub fn spent_sources(&self) -> [&Source; 4] {
+    /// The sources that describe only a part, and would be wrong in the merged file.
+    pub fn per_part_sources(&self) -> [&NumberSource; 4] {
         [&self.position, &self.local_shape, &self.ghost, &self.concat_axis]
     }
 
-    pub fn places(&self) -> impl Iterator<Item = &Place> {
-        self.spent_sources().into_iter().chain([&self.global_shape]).flat_map(Source::places).map(|(place, _)| place)
+    pub fn places(&self) -> impl Iterator<Item = &Location> {
+        self.per_part_sources()
+            .into_iter()
+            .chain([&self.global_shape])
+            .flat_map(NumberSource::places)
+            .map(|(place, _)| place)
     }
 }
 
@@ -142,20 +146,20 @@ pub fn own_flag(options: &Options) -> Option<&'static str> {
     given.into_iter().find(|flag| flag.1).map(|flag| flag.0)
 }
 
-fn flags(options: &Options) -> Result<Keys> {
+fn flags(options: &Options) -> Result<RuleKeys> {
     let source = |flag: &str, text: &Option<String>| {
         let terms = text.as_ref().map(|text| text.split(',').map(str::parse).try_collect()).transpose();
-        terms.map(|terms| terms.map(Source::of)).map_err(|fault| Error::usage(format_args!("{flag}: {fault}")))
+        terms.map(|terms| terms.map(NumberSource::of)).map_err(|fault| Error::usage(format_args!("{flag}: {fault}")))
     };
     let layers = options.ghost.iter().map(|&layers| Term::Number(layers.try_into().unwrap_or(i64::MAX)));
-    let keys = Keys {
+    let keys = RuleKeys {
         global_offset: source("--offset-attr", &options.offset_attr)?,
         global_shape: source("--shape-attr", &options.shape_attr)?,
-        ghost: (!options.ghost.is_empty()).then(|| Source::of(layers.collect())),
+        ghost: (!options.ghost.is_empty()).then(|| NumberSource::of(layers.collect())),
         index_base: options.index_base,
         axis_order: options.axis_order,
         axes: (!options.axes.is_empty()).then(|| options.axes.clone()),
-        ..Keys::default()
+        ..RuleKeys::default()
     };
     keys.check(false).map_err(Error::usage)?;
     Ok(keys)

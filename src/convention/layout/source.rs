@@ -10,7 +10,7 @@ use toml::Value;
 /// A list of numbers: those of its terms, end to end. Without terms, it says that the parts store no such thing.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "Value")]
-pub struct Source {
+pub struct NumberSource {
     pub terms: Vec<Term>,
     /// Written as `[[low, high], ...]`.
     pub is_pairs: bool,
@@ -22,12 +22,12 @@ pub struct Source {
 pub enum Term {
     Number(i64),
     /// All numbers that a place holds, or the one at this index.
-    Stored(Place, Option<usize>),
+    Stored(Location, Option<usize>),
 }
 
 /// A path that is not absolute starts at the group of the dataset that is being placed.
 #[derive(Clone, Debug)]
-pub enum Place {
+pub enum Location {
     /// An attribute of the dataset, or else of the nearest group above it.
     Inherited(String),
     Attribute {
@@ -37,17 +37,17 @@ pub enum Place {
     Dataset(String),
 }
 
-impl Source {
+impl NumberSource {
     /// An attribute of the generic convention.
     pub fn by_default(name: &str) -> Self {
-        Self { terms: vec![Term::Stored(Place::Inherited(name.to_owned()), None)], ..Self::default() }
+        Self { terms: vec![Term::Stored(Location::Inherited(name.to_owned()), None)], ..Self::default() }
     }
 
     pub fn of(terms: Vec<Term>) -> Self {
         Self { terms, is_pairs: false, is_required: true }
     }
 
-    pub fn places(&self) -> impl Iterator<Item = (&Place, Option<usize>)> {
+    pub fn places(&self) -> impl Iterator<Item = (&Location, Option<usize>)> {
         self.terms.iter().filter_map(|term| match term {
             Term::Stored(place, element) => Some((place, *element)),
             Term::Number(_) => None,
@@ -55,7 +55,7 @@ impl Source {
     }
 }
 
-impl TryFrom<Value> for Source {
+impl TryFrom<Value> for NumberSource {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
@@ -95,15 +95,15 @@ impl FromStr for Term {
             return Err(format!("'{text}' is none of attribute, /object@attribute and /dataset"));
         }
         let place = match place.split_once('@') {
-            Some((object, name)) => Place::Attribute { object: object.to_owned(), name: name.to_owned() },
-            None if place.contains('/') => Place::Dataset(place.to_owned()),
-            None => Place::Inherited(place.to_owned()),
+            Some((object, name)) => Location::Attribute { object: object.to_owned(), name: name.to_owned() },
+            None if place.contains('/') => Location::Dataset(place.to_owned()),
+            None => Location::Inherited(place.to_owned()),
         };
         Ok(Self::Stored(place, element))
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Inherited(name) => write!(f, "the attribute {name}"),

@@ -7,13 +7,13 @@ use crate::convention::{Edit, Recipe, Set};
 use crate::model::{HashSet, Part};
 
 /// An attribute's name, then its name in older files.
-pub type Names = [&'static str; 2];
+pub type Spellings = [&'static str; 2];
 
-pub const LOWER: Names = ["vsLowerBounds", "lowerBounds"];
-pub const UPPER: Names = ["vsUpperBounds", "upperBounds"];
+pub const LOWER: Spellings = ["vsLowerBounds", "lowerBounds"];
+pub const UPPER: Spellings = ["vsUpperBounds", "upperBounds"];
 
 /// The name under which the part has the attribute, or else the present one.
-pub fn name_in(part: &Part, object: &str, names: Names) -> &'static str {
+pub fn name_in(part: &Part, object: &str, names: Spellings) -> &'static str {
     names.into_iter().find(|name| part.attribute(object, name).is_some()).unwrap_or(names[0])
 }
 

@@ -8,10 +8,10 @@ use crate::model::Part;
 /// How far, in cells, a coordinate may be from a node and still be that node.
 const NEAR: f64 = 0.01;
 /// Beyond this, rounding could move a piece by a whole cell.
-const MOST_DOUBT: f64 = 0.4;
+const MAX_TOLERANCE: f64 = 0.4;
 
-/// What one part says about its piece.
-pub struct Span<'a> {
+/// What one part says about its piece of a mesh along one axis.
+pub struct Segment<'a> {
     pub part: &'a Part,
     pub start_cell: i64,
     pub cells: i64,
@@ -36,7 +36,7 @@ pub enum Nodes {
 pub enum Distance {
     Cells {
         count: f64,
-        doubt: f64,
+        tolerance: f64,
     },
     /// Outside the listed nodes, by an unknown number of cells.
     Outside,
@@ -47,16 +47,16 @@ pub enum Distance {
 
 impl Distance {
     fn is_near(self, cells: i64) -> bool {
-        matches!(self, Self::Cells { count, doubt } if (count - cells as f64).abs() <= doubt)
+        matches!(self, Self::Cells { count, tolerance } if (count - cells as f64).abs() <= tolerance)
     }
 
     pub fn whole(self) -> Option<i64> {
-        let Self::Cells { count, doubt } = self else { return None };
-        Some(count.round() as i64).filter(|&cells| doubt < MOST_DOUBT && self.is_near(cells))
+        let Self::Cells { count, tolerance } = self else { return None };
+        Some(count.round() as i64).filter(|&cells| tolerance < MAX_TOLERANCE && self.is_near(cells))
     }
 }
 
-impl Span<'_> {
+impl Segment<'_> {
     /// The coordinates of the first and the last node.
     pub fn ends(&self) -> [f64; 2] {
         match &self.nodes {
@@ -68,20 +68,20 @@ impl Span<'_> {
 
     pub fn distance_to(&self, point: f64) -> Distance {
         match &self.nodes {
-            Nodes::Even { lower, .. } if *lower == point => Distance::Cells { count: 0.0, doubt: 0.0 },
+            Nodes::Even { lower, .. } if *lower == point => Distance::Cells { count: 0.0, tolerance: 0.0 },
             &Nodes::Even { lower, upper, rounding } => {
                 let width = (upper - lower) / self.cells as f64;
                 let count = (point - lower) / width;
                 // The error of the width counts once for each length of the piece.
                 let error = rounding * lower.abs().max(upper.abs()).max(point.abs()) / width.abs();
-                Distance::Cells { count, doubt: NEAR + error * (1.0 + count.abs() / self.cells as f64) }
+                Distance::Cells { count, tolerance: NEAR + error * (1.0 + count.abs() / self.cells as f64) }
             }
             Nodes::Listed(nodes) => {
                 let above = nodes.partition_point(|&node| node < point).clamp(1, nodes.len().max(2) - 1);
                 let (low, high) = (nodes[above - 1], *nodes.get(above).unwrap_or(&nodes[0]));
                 let is_at = |node: f64| (point - node).abs() <= NEAR * (high - low);
                 match [(above - 1, low), (above, high)].into_iter().find(|&(_, node)| is_at(node)) {
-                    Some((index, _)) => Distance::Cells { count: index as f64, doubt: 0.0 },
+                    Some((index, _)) => Distance::Cells { count: index as f64, tolerance: 0.0 },
                     None if low < point && point < high => Distance::Between,
                     None => Distance::Outside,
                 }
@@ -99,21 +99,21 @@ impl Span<'_> {
 }
 
 /// The pieces' places along one axis.
-pub struct Line {
+pub struct MeshAxis {
     /// One for each span, from the lowest.
     pub offsets: Vec<i64>,
     pub cells: i64,
     /// The spans that begin first and end last.
     pub outermost: [usize; 2],
     /// The coordinates of the last place where neighbours share no node and nothing says how many lie between.
-    pub unbridged: Option<[f64; 2]>,
+    pub unknown_gap: Option<[f64; 2]>,
     /// Whether any neighbours share a node.
     pub shares_nodes: bool,
 }
 
-impl Line {
+impl MeshAxis {
     /// Each piece is measured from a neighbour, so rounding in the coordinates does not add up along the axis.
-    pub fn new(spans: &[Span], by_start_cell: bool, what: &str) -> Result<Self> {
+    pub fn new(spans: &[Segment], by_start_cell: bool, what: &str) -> Result<Self> {
         let order = (0..spans.len()).sorted_by(|&a, &b| {
             let by_place = match by_start_cell {
                 true => spans[a].start_cell.cmp(&spans[b].start_cell),
@@ -127,7 +127,7 @@ impl Line {
             offsets: vec![0; spans.len()],
             cells: spans[first].cells,
             outermost: [first; 2],
-            unbridged: None,
+            unknown_gap: None,
             shares_nodes: false,
         };
         for index in order.skip(1) {
@@ -135,12 +135,12 @@ impl Line {
             let step = match by_start_cell {
                 true => stated_step(behind, span, what)?,
                 false => measured_step(behind, span, what)?.unwrap_or_else(|| {
-                    line.unbridged = Some([behind.ends()[1], span.ends()[0]]);
+                    line.unknown_gap = Some([behind.ends()[1], span.ends()[0]]);
                     behind.cells + 1
                 }),
             };
             if !behind.is_spaced_like(span) {
-                let width = |span: &Span| (span.ends()[1] - span.ends()[0]) / span.cells as f64;
+                let width = |span: &Segment| (span.ends()[1] - span.ends()[0]) / span.cells as f64;
                 let what = format_args!("the cell width of {what}");
                 return Err(span.part.conflict(what, width(span), behind.part, width(behind)));
             }
@@ -156,7 +156,7 @@ impl Line {
 }
 
 /// The cells from one piece's start to the next one's, by their start cells, checked against their coordinates.
-fn stated_step(behind: &Span, span: &Span, what: &str) -> Result<i64> {
+fn stated_step(behind: &Segment, span: &Segment, what: &str) -> Result<i64> {
     let step = span.start_cell.saturating_sub(behind.start_cell);
     let fits = match behind.distance_to(span.ends()[0]) {
         Distance::Outside => step > behind.cells && span.ends()[0] > behind.ends()[1],
@@ -177,13 +177,15 @@ fn stated_step(behind: &Span, span: &Span, what: &str) -> Result<i64> {
     )))
 }
 
-/// The same by coordinates alone. `None` if they cannot tell.
-fn measured_step(behind: &Span, span: &Span, what: &str) -> Result<Option<i64>> {
+/// The cells between two starts, from their coordinates alone. `None` if they cannot tell.
+fn measured_step(behind: &Segment, span: &Segment, what: &str) -> Result<Option<i64>> {
     let distance = behind.distance_to(span.ends()[0]);
     let cause = match (distance, distance.whole()) {
         (_, Some(step)) => return Ok(Some(step)),
         (Distance::Outside, _) => return Ok(None),
-        (Distance::Cells { doubt, .. }, _) if doubt >= MOST_DOUBT => "too imprecise to count cells from".into(),
+        (Distance::Cells { tolerance, .. }, _) if tolerance >= MAX_TOLERANCE => {
+            "too imprecise to count cells from".into()
+        }
         (Distance::Cells { count, .. }, _) => format!("{count:.3} cells, not a whole number, from"),
         _ => "between two nodes of".into(),
     };

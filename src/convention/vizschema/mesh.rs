@@ -4,8 +4,8 @@ use itertools::{Itertools, izip};
 use smallvec::smallvec;
 
 use super::bounds::{self, Bounds, LOWER, UPPER, name_in};
-use super::line::{Distance, Line, Span};
-use super::pieces::{CELLS, Kind, MOST_CELLS, Members, START, axis_datasets, make_ascending, read_members};
+use super::line::{Distance, MeshAxis, Segment};
+use super::pieces::{CELLS, MOST_CELLS, Members, MeshKind, START, axis_datasets, make_ascending, read_members};
 use super::{IndexOrder, text};
 use crate::base::error::Result;
 use crate::convention::{Axes, Axis, Blocks, Edit, Overlap, Placement, Recipe, Set, Shape};
@@ -14,14 +14,14 @@ use crate::model::{HashSet, IndexSet, path};
 pub struct Mesh<'a> {
     set: &'a Set<'a>,
     path: &'a str,
-    kind: Kind,
+    kind: MeshKind,
     /// The indices of the parts that have cells of it.
     members: Vec<usize>,
     /// For each axis, one span a member.
-    spans: Vec<Vec<Span<'a>>>,
+    spans: Vec<Vec<Segment<'a>>>,
     /// Whether `vsNumCells` is the index at which a piece ends, and not its length.
     counts_are_ends: bool,
-    lines: Vec<Line>,
+    lines: Vec<MeshAxis>,
     /// The limits group that states the whole, and the cells from the pieces to its two ends on each axis.
     margins: Option<(&'a str, Vec<[i64; 2]>)>,
     shortfall: Option<String>,
@@ -43,10 +43,10 @@ impl<'a> Mesh<'a> {
             _ => Ok(None),
         };
         let kind = match text(set, path, "vsKind").as_deref() {
-            Some("uniform" | "uniformCartesian") => Kind::Uniform,
-            Some("rectilinear") => Kind::Rectilinear(axis_datasets(set, path)),
+            Some("uniform" | "uniformCartesian") => MeshKind::Uniform,
+            Some("rectilinear") => MeshKind::Rectilinear(axis_datasets(set, path)),
             Some("structured") | None if set.holders(path).next().is_some() => {
-                Kind::Structured(IndexOrder::of(set, path)?)
+                MeshKind::Structured(IndexOrder::of(set, path)?)
             }
             kind => return refuse(&format!("its vsKind is '{}'", kind.unwrap_or_default())),
         };
@@ -56,14 +56,15 @@ impl<'a> Mesh<'a> {
             return Ok(None);
         }
         let by_start_cell = spans.iter().any(|spans| !spans.iter().map(|span| span.start_cell).all_equal());
-        if matches!(kind, Kind::Structured(_)) && !by_start_cell && members.len() > 1 {
+        if matches!(kind, MeshKind::Structured(_)) && !by_start_cell && members.len() > 1 {
             return refuse("it is structured, and no vsStartCell tells its pieces apart");
         }
-        let line =
-            |(axis, spans): (usize, &Vec<Span>)| Line::new(spans, by_start_cell, &format!("axis {axis} of {path}"));
-        let lines: Vec<Line> = spans.iter().enumerate().map(line).try_collect()?;
+        let line = |(axis, spans): (usize, &Vec<Segment>)| {
+            MeshAxis::new(spans, by_start_cell, &format!("axis {axis} of {path}"))
+        };
+        let lines: Vec<MeshAxis> = spans.iter().enumerate().map(line).try_collect()?;
         let shortfall = lines.iter().enumerate().filter(|(_, line)| line.shares_nodes).find_map(|(axis, line)| {
-            line.unbridged.map(|gap| format!("no part holds axis {axis} of {path} from {:?} to {:?}", gap[0], gap[1]))
+            line.unknown_gap.map(|gap| format!("no part holds axis {axis} of {path} from {:?} to {:?}", gap[0], gap[1]))
         });
         let mut mesh = Self { set, path, kind, members, spans, counts_are_ends, lines, margins: None, shortfall };
         // A field may rightly fill only some of its limits, and the count of parts is how the user says so.
@@ -97,7 +98,7 @@ impl<'a> Mesh<'a> {
         );
         let Some(margins) = margins.collect::<Option<Vec<_>>>() else { return };
         let is_filled = margins.iter().all(|margin| *margin == [0, 0]);
-        if !is_filled && !matches!(self.kind, Kind::Uniform) {
+        if !is_filled && !matches!(self.kind, MeshKind::Uniform) {
             // Listed nodes do not say how many cells are lost.
             self.shortfall = Some(format!("the pieces of {} do not reach {limits}", self.path));
         } else if !is_filled || self.is_split() && !self.hides_gaps() {
@@ -128,7 +129,7 @@ impl<'a> Mesh<'a> {
 
     /// Whether a piece could be lost from the middle without leaving a hole.
     pub fn hides_gaps(&self) -> bool {
-        self.lines.iter().any(|line| line.unbridged.is_some())
+        self.lines.iter().any(|line| line.unknown_gap.is_some())
     }
 
     pub fn describe(&self, fields: &[&str], datasets: &IndexSet<&str>, recipe: &mut Recipe) -> Result<()> {
@@ -137,11 +138,11 @@ impl<'a> Mesh<'a> {
         }
         match &self.kind {
             // A file of particles may carry its rank's piece of the grid, which shows a lost or repeated part.
-            Kind::Uniform if fields.is_empty() && self.is_split() => recipe.evidence.domain = Some(self.domain()?),
-            Kind::Structured(order) if datasets.contains(self.path) => {
+            MeshKind::Uniform if fields.is_empty() && self.is_split() => recipe.evidence.domain = Some(self.domain()?),
+            MeshKind::Structured(order) if datasets.contains(self.path) => {
                 self.place_in_order(self.path, *order, recipe)?
             }
-            Kind::Rectilinear(axes) => {
+            MeshKind::Rectilinear(axes) => {
                 for (axis, path) in axes.iter().enumerate().filter(|(_, path)| datasets.contains(path.as_str())) {
                     self.place(path, &[(axis, 0)], recipe)?;
                 }

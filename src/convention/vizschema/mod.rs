@@ -21,7 +21,7 @@ const ROW_ENDS: &str = "ptclEnds";
 /// The attributes of an unstructured mesh that name its points: one table, or one list per axis.
 const POINTS: [&str; 4] = ["vsPoints", "vsPoints0", "vsPoints1", "vsPoints2"];
 /// Those that name its cells.
-const CELLS: [&str; 9] = [
+const CONNECTIVITY: [&str; 9] = [
     "vsLines",
     "vsPolygons",
     "vsTriangles",
@@ -46,7 +46,7 @@ impl Convention for VizSchema {
     }
 
     fn describe(&self, set: &Set) -> Result<Recipe> {
-        let (objects, mut recipe) = (Objects::find(set)?, Recipe::default());
+        let (objects, mut recipe) = (TypedObjects::find(set)?, Recipe::default());
         // First, since a part from another step would otherwise be refused for where a moving window has put it.
         for group in objects.of_type("time") {
             for name in ["vsTime", "vsStep"] {
@@ -86,14 +86,14 @@ pub fn step_of_vizschema_particles(part: &Part) -> Option<String> {
 }
 
 /// The objects that have a `vsType`.
-struct Objects<'a> {
+struct TypedObjects<'a> {
     set: &'a Set<'a>,
     types: IndexMap<&'a str, String>,
     /// Those that no flag has placed.
     datasets: IndexSet<&'a str>,
 }
 
-impl<'a> Objects<'a> {
+impl<'a> TypedObjects<'a> {
     fn find(set: &'a Set<'a>) -> Result<Self> {
         let mut types = IndexMap::default();
         for path in set.paths() {
@@ -177,7 +177,7 @@ impl<'a> Objects<'a> {
         let find = |name: &String| set.parts.iter().find_map(|part| part.follow(&path::resolve(mesh, name)));
         let points = names.iter().filter_map(find).collect_vec();
         let mut members = set.objects.paths().filter(|path| path::parent(path) == Some(mesh));
-        let has_cells = CELLS.iter().any(|name| text(set, mesh, name).is_some())
+        let has_cells = CONNECTIVITY.iter().any(|name| text(set, mesh, name).is_some())
             || members.any(|path| !self.types.contains_key(path) && !points.iter().any(|own| own == path));
         if has_cells { Vec::new() } else { points }
     }
@@ -223,7 +223,7 @@ impl<'a> Objects<'a> {
         Ok(())
     }
 
-    /// A variable on particles has a row for each, or the two would slip against each other.
+    /// A variable on particles has a row for each, or its values would belong to other particles.
     fn place_column(&self, path: &str, species: &str, recipe: &mut Recipe) -> Result<()> {
         let (axis, theirs) = (row_axis(self.set, path)?, row_axis(self.set, species)?);
         recipe.place(path, Placement::Rows { axis });
@@ -319,7 +319,7 @@ fn row_axis(set: &Set, path: &str) -> Result<usize> {
     Ok(usize::from(IndexOrder::of(set, path)?.components_first && axes > 1))
 }
 
-/// How a dataset's axes stand to its mesh's.
+/// How the axes of a dataset map to those of its mesh.
 #[derive(Clone, Copy)]
 struct IndexOrder {
     components_first: bool,

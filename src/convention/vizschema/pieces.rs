@@ -2,18 +2,18 @@
 
 use itertools::{Itertools, izip};
 
-use super::bounds::{Bounds, Names, name_in};
-use super::line::{Nodes, Span};
+use super::bounds::{Bounds, Spellings, name_in};
+use super::line::{Nodes, Segment};
 use super::{IndexOrder, text};
 use crate::base::error::Result;
 use crate::convention::Set;
 use crate::model::{Part, path};
 
-pub const CELLS: Names = ["vsNumCells", "numPhysCells"];
-pub const START: Names = ["vsStartCell", "startCell"];
+pub const CELLS: Spellings = ["vsNumCells", "numPhysCells"];
+pub const START: Spellings = ["vsStartCell", "startCell"];
 pub const MOST_CELLS: i64 = 1 << 50;
 
-pub enum Kind {
+pub enum MeshKind {
     Uniform,
     /// With the dataset of each axis.
     Rectilinear(Vec<String>),
@@ -32,11 +32,16 @@ pub struct Members<'a> {
     /// Their indices in the set.
     pub parts: Vec<usize>,
     /// For each axis, one span per member.
-    pub spans: Vec<Vec<Span<'a>>>,
+    pub spans: Vec<Vec<Segment<'a>>>,
     pub counts_are_ends: bool,
 }
 
-pub fn read_members<'a>(set: &Set<'a>, path: &str, kind: &Kind, holders: &[(usize, &'a Part)]) -> Result<Members<'a>> {
+pub fn read_members<'a>(
+    set: &Set<'a>,
+    path: &str,
+    kind: &MeshKind,
+    holders: &[(usize, &'a Part)],
+) -> Result<Members<'a>> {
     let mut pieces = Vec::new();
     for &(index, part) in holders {
         let extents = extents(set, part, path, kind)?;
@@ -47,7 +52,8 @@ pub fn read_members<'a>(set: &Set<'a>, path: &str, kind: &Kind, holders: &[(usiz
                 part.fault(format_args!("{path}@{name} is {starts:?}, but the mesh has {} axes", extents.len()))
             );
         }
-        let spans = izip!(starts, extents).map(|(start_cell, (cells, nodes))| Span { part, start_cell, cells, nodes });
+        let spans =
+            izip!(starts, extents).map(|(start_cell, (cells, nodes))| Segment { part, start_cell, cells, nodes });
         pieces.push((index, spans.collect_vec()));
     }
     pieces.retain(|(_, spans)| !spans.is_empty());
@@ -57,11 +63,11 @@ pub fn read_members<'a>(set: &Set<'a>, path: &str, kind: &Kind, holders: &[(usiz
     if let Some((_, odd)) = pieces.iter().find(|(_, spans)| spans.len() != axes) {
         return Err(odd[0].part.conflict(format_args!("the number of axes of {path}"), odd.len(), first, axes));
     }
-    let counts_are_ends = matches!(kind, Kind::Uniform) && counts_are_ends(&pieces, axes);
+    let counts_are_ends = matches!(kind, MeshKind::Uniform) && counts_are_ends(&pieces, axes);
     if counts_are_ends {
         pieces.iter_mut().flat_map(|(_, spans)| spans).for_each(|span| span.cells -= span.start_cell);
     }
-    if let Kind::Uniform = kind {
+    if let MeshKind::Uniform = kind {
         let is_on_mesh = on_the_mesh(&pieces.iter().map(|(_, spans)| &spans[..]).collect_vec());
         pieces = izip!(pieces, is_on_mesh).filter_map(|(piece, is_on_mesh)| is_on_mesh.then_some(piece)).collect();
     }
@@ -76,8 +82,8 @@ pub fn read_members<'a>(set: &Set<'a>, path: &str, kind: &Kind, holders: &[(usiz
 
 /// VisIt reads `vsNumCells` as the index at which a piece ends, and others write a length there. The right reading is
 /// the one that gives all pieces cells of the same width.
-fn counts_are_ends(pieces: &[(usize, Vec<Span>)], axes: usize) -> bool {
-    let is_evenly_spaced = |cells: fn(&Span) -> i64| {
+fn counts_are_ends(pieces: &[(usize, Vec<Segment>)], axes: usize) -> bool {
+    let is_evenly_spaced = |cells: fn(&Segment) -> i64| {
         (0..axes).all(|axis| {
             let spans = pieces.iter().map(|(_, spans)| &spans[axis]).filter(|span| cells(span) > 0);
             let widths = spans.map(|span| (span.ends()[1] - span.ends()[0]).abs() / cells(span) as f64);
@@ -91,7 +97,7 @@ fn counts_are_ends(pieces: &[(usize, Vec<Span>)], axes: usize) -> bool {
 
 /// Which uniform pieces count. One without cells may state any bounds, so it counts only if they are a node in or next
 /// to a piece with cells.
-fn on_the_mesh(pieces: &[&[Span]]) -> Vec<bool> {
+fn on_the_mesh(pieces: &[&[Segment]]) -> Vec<bool> {
     let mut counts = vec![true; pieces.len()];
     for axis in 0..pieces[0].len() {
         let spans = || pieces.iter().map(|spans| &spans[axis]);
@@ -110,9 +116,9 @@ fn on_the_mesh(pieces: &[&[Span]]) -> Vec<bool> {
 }
 
 /// One part's cells and nodes on each axis. Empty if its coordinates are.
-fn extents(set: &Set, part: &Part, path: &str, kind: &Kind) -> Result<Vec<(i64, Nodes)>> {
+fn extents(set: &Set, part: &Part, path: &str, kind: &MeshKind) -> Result<Vec<(i64, Nodes)>> {
     match kind {
-        Kind::Uniform => {
+        MeshKind::Uniform => {
             let name = name_in(part, path, CELLS);
             let (cells, Bounds { lower, upper, rounding }) = (part.integers(path, name)?, Bounds::read(part, path)?);
             let is_sound = cells.iter().all(|cells| (0..MOST_CELLS).contains(cells))
@@ -124,7 +130,7 @@ fn extents(set: &Set, part: &Part, path: &str, kind: &Kind) -> Result<Vec<(i64, 
             let even = |(cells, lower, upper)| (cells, Nodes::Even { lower, upper, rounding });
             Ok(izip!(cells, lower, upper).map(even).collect())
         }
-        Kind::Rectilinear(axes) => {
+        MeshKind::Rectilinear(axes) => {
             if axes.iter().any(|axis| part.dataset(axis).is_none_or(|nodes| nodes.is_empty())) {
                 return Ok(Vec::new());
             }
@@ -133,12 +139,12 @@ fn extents(set: &Set, part: &Part, path: &str, kind: &Kind) -> Result<Vec<(i64, 
                     |nodes: &Vec<f64>| nodes.is_sorted_by(|a, b| a < b) || nodes.is_sorted_by(|a, b| a > b);
                 let nodes = (set.read)(part, axis)?.floats().filter(is_ordered);
                 let nodes =
-                    nodes.ok_or_else(|| part.fault(format_args!("{axis} is no list of coordinates in order")))?;
+                    nodes.ok_or_else(|| part.fault(format_args!("{axis} is not a sorted list of coordinates")))?;
                 Ok((nodes.len() as i64 - 1, Nodes::Listed(nodes)))
             };
             axes.iter().map(listed).collect()
         }
-        Kind::Structured(order) => {
+        MeshKind::Structured(order) => {
             let Some(shape) = part.dataset(path).filter(|nodes| !nodes.is_empty()).map(|nodes| &nodes.shape) else {
                 return Ok(Vec::new());
             };
@@ -149,7 +155,7 @@ fn extents(set: &Set, part: &Part, path: &str, kind: &Kind) -> Result<Vec<(i64, 
 }
 
 /// Mirrors an axis whose listed coordinates fall, and says whether it did.
-pub fn make_ascending(spans: &mut [Span]) -> bool {
+pub fn make_ascending(spans: &mut [Segment]) -> bool {
     let falls = spans.iter().any(|span| matches!(span.nodes, Nodes::Listed(_)) && span.ends()[0] > span.ends()[1]);
     if falls {
         for span in spans {

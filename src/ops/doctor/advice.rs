@@ -5,7 +5,7 @@ use super::{Diagnosis, Mount, Probe, Verdict};
 /// MPI-IO may lock around every write, so a lock that takes this long makes a run crawl.
 const SLOW_LOCK: f64 = 0.1;
 
-const WITHOUT_FCNTL: &str = "Ask the administrators to repair locking, or write one file a rank and merge them.";
+const WITHOUT_FCNTL: &str = "Ask the administrators to repair locking, or write one file per rank and merge them.";
 const WITHOUT_FLOCK: &str = "Set HDF5_USE_FILE_LOCKING=FALSE for the programs that read and write here.";
 
 pub fn give(diagnosis: &Diagnosis) -> Vec<String> {
@@ -79,7 +79,7 @@ fn about_mount(mount: &Mount) -> impl Iterator<Item = &'static str> {
         (
             is_nfs,
             "This is NFS. MPI-IO takes fcntl locks around its writes there, so parallel HDF5 is slow, and hangs \
-             whenever the lock service does. One file a rank, merged afterwards, avoids that.",
+             whenever the lock service does. One file per rank, merged afterwards, avoids that.",
         ),
         (is_nfs && !mount.has("noac"), "It is mounted without noac, which ROMIO's MPI-IO needs for correct results."),
         (

@@ -124,7 +124,7 @@ pub fn examine(folder: impl AsRef<Path>, probes: Probes, progress: &dyn Progress
 }
 
 pub(crate) fn examine_with(folder: &Path, probes: Probes, progress: &dyn Progress, team: Team) -> Result<Diagnosis> {
-    let mut prober = Prober::new(probes.timeout, progress, team);
+    let mut prober = Prober::new(folder, probes.timeout, progress, team);
     let (hosts, mounts) = probes::run_all(&mut prober, folder, probes.size.0)?;
     let (folder, findings) = (folder.to_owned(), prober.findings);
     let diagnosis = Diagnosis { folder, ranks: team.size(), hosts, mounts, findings, advice: Vec::new() };

@@ -1,38 +1,78 @@
 //! Runs a probe on all ranks at once, under a timeout.
 
+use std::fs::File;
 use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::{Finding, Probe, Verdict};
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, Result};
 use crate::base::progress::{self, Progress};
+use crate::base::staging::Staged;
 use crate::base::sys;
 use crate::base::team::{Phase, Team};
+use crate::base::workers::lock;
 
 const CANCELLATION_STEP: Duration = Duration::from_millis(20);
+
+/// The folder under test, and the files that last longer than one probe. A probe that hangs keeps a reference to it.
+#[derive(Default)]
+pub struct ProbeFiles {
+    pub folder: PathBuf,
+    open: Mutex<Vec<File>>,
+    created: Mutex<Vec<Staged>>,
+}
+
+impl ProbeFiles {
+    pub fn create(&self) -> io::Result<PathBuf> {
+        let staged = Staged::create(&self.folder.join("doctor")).map_err(io::Error::other)?;
+        let path = staged.path.clone();
+        lock(&self.created).push(staged);
+        Ok(path)
+    }
+
+    pub fn hold(&self, file: File) {
+        lock(&self.open).push(file);
+    }
+
+    /// The file that was held last.
+    pub fn take(&self) -> io::Result<File> {
+        lock(&self.open).pop().ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        let (open, created) = (std::mem::take(&mut *lock(&self.open)), std::mem::take(&mut *lock(&self.created)));
+        // NFS keeps an open file under another name, so the files are closed first.
+        drop(open);
+        created.iter().try_for_each(|file| std::fs::remove_file(&file.path))
+    }
+}
 
 pub struct Prober<'a> {
     timeout: Duration,
     progress: &'a dyn Progress,
     pub team: Team<'a>,
+    files: Arc<ProbeFiles>,
     pub findings: Vec<Finding>,
 }
 
 impl<'a> Prober<'a> {
-    pub fn new(timeout: Duration, progress: &'a dyn Progress, team: Team<'a>) -> Self {
-        Self { timeout, progress, team, findings: Vec::new() }
+    pub fn new(folder: &Path, timeout: Duration, progress: &'a dyn Progress, team: Team<'a>) -> Self {
+        let files = Arc::new(ProbeFiles { folder: folder.to_owned(), ..ProbeFiles::default() });
+        Self { timeout, progress, team, files, findings: Vec::new() }
     }
 
     /// Returns this rank's value if the call worked on all ranks. Calls in a row for one probe make one finding.
     pub fn run<T: Send + 'static>(
         &mut self,
         probe: Probe,
-        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+        call: impl FnOnce(&ProbeFiles) -> io::Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
-        let mut value = None;
+        let (mut value, files) = (None, self.files.clone());
         let attempt = || {
-            let (seconds, result) = self.limited(call)?;
+            let (seconds, result) = self.with_timeout(move || call(&files))?;
             let (status, error) = match result {
                 Some(Ok(mine)) => {
                     value = Some(mine);
@@ -63,9 +103,8 @@ impl<'a> Prober<'a> {
     }
 
     /// A call that hangs in the kernel cannot be stopped, so it is made on a thread that can be left behind.
-    fn limited<T: Send + 'static>(&self, call: impl FnOnce() -> T + Send + 'static) -> Result<(f64, Option<T>)> {
-        let internal =
-            |cause: &dyn std::fmt::Display| Error::new(ErrorKind::Internal, format_args!("cannot probe: {cause}"));
+    fn with_timeout<T: Send + 'static>(&self, call: impl FnOnce() -> T + Send + 'static) -> Result<(f64, Option<T>)> {
+        let internal = |cause: &dyn std::fmt::Display| Error::internal(format_args!("cannot probe: {cause}"));
         let ((sender, results), started) = (channel(), Instant::now());
         let timed = move || {
             let started = Instant::now();

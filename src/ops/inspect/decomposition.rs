@@ -124,7 +124,7 @@ impl Decomposition {
         starts.chain(faults).chain([0, self.shape[axis]]).sorted_unstable().dedup().collect()
     }
 
-    /// Those with the most cuts come last.
+    /// The decomposed axes. Those with the most cuts come last.
     pub(super) fn cut_axes(&self) -> Vec<usize> {
         let cuts = (0..self.shape.len()).map(|axis| (self.edges(axis, None).len(), axis));
         cuts.filter(|&(edges, _)| edges > 2).sorted().map(|(_, axis)| axis).collect()
@@ -157,9 +157,9 @@ pub(super) fn by_interest(decompositions: &[Decomposition]) -> Vec<(usize, &Deco
     let axes = decompositions.iter().map(|cut| cut.cut_axes().len()).collect_vec();
     let most = axes.iter().max();
     // A whole row of ranks holds the same stretch of a coordinate, which is no fault.
-    let is_telling = |&(index, cut): &(usize, &Decomposition)| {
+    let is_worth_drawing = |&(index, cut): &(usize, &Decomposition)| {
         Some(&axes[index]) == most || cut.overlaps.is_empty() || !cut.holes.is_empty()
     };
     let key = |&(index, cut): &(usize, &Decomposition)| (std::cmp::Reverse(axes[index]), cut.faults().next().is_none());
-    decompositions.iter().enumerate().filter(is_telling).sorted_by_key(key).collect()
+    decompositions.iter().enumerate().filter(is_worth_drawing).sorted_by_key(key).collect()
 }

@@ -1,4 +1,4 @@
-//! Draws a layer of a decomposition in characters. Each stretch between two cuts is one column, whatever its length.
+//! Draws a layer of a decomposition in characters. Each interval between two cuts is one column, whatever its length.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ const MAP: (usize, usize) = (64, 24);
 const JUNCTIONS: [char; 16] = [' ', '─', '─', '─', '│', '┌', '┐', '┬', '│', '└', '┘', '┴', '│', '├', '┤', '┼'];
 const HOLE: &str = "HOLE";
 
-struct Grid<'a> {
+struct TextGrid<'a> {
     decomposition: &'a Decomposition,
     layer: &'a Layer,
     rows: Vec<u64>,
@@ -23,13 +23,13 @@ struct Grid<'a> {
 
 pub fn lines(decomposition: &Decomposition, layer: &Layer) -> Vec<String> {
     let rows = layer.down.map_or(vec![0, 1], |axis| decomposition.edges(axis, Some(layer)));
-    let grid = Grid { decomposition, layer, rows, columns: decomposition.edges(layer.across, Some(layer)) };
+    let grid = TextGrid { decomposition, layer, rows, columns: decomposition.edges(layer.across, Some(layer)) };
     grid.table().unwrap_or_else(|| grid.map())
 }
 
-impl Grid<'_> {
+impl TextGrid<'_> {
     /// The rows and the columns that begin in a box.
-    fn span(&self, cells: &Cells) -> (Range<usize>, Range<usize>) {
+    fn rows_and_columns(&self, cells: &Cells) -> (Range<usize>, Range<usize>) {
         let along = |edges: &[u64], axis: usize| {
             edges.partition_point(|&edge| edge < cells.start[axis])
                 ..edges.partition_point(|&edge| edge < cells.end[axis])
@@ -59,7 +59,7 @@ impl Grid<'_> {
         // With a rim of nothing, so that the outer border is a change of owner like any other.
         let mut owners = vec![vec![None; columns + 2]; rows + 2];
         for (cells, label) in &boxes {
-            let (down, across) = self.span(cells);
+            let (down, across) = self.rows_and_columns(cells);
             iproduct!(down, across).for_each(|(row, column)| owners[row + 1][column + 1] = Some(label.as_str()));
         }
         let margin = self.layer.down.map_or(0, |_| digits(&self.rows));
@@ -83,17 +83,18 @@ impl Grid<'_> {
         Some(lines)
     }
 
-    /// Several pieces to a character, where a fault always shows.
+    /// A coarse map, in which one character may stand for several pieces. Holes and overlaps always show.
     fn map(&self) -> Vec<String> {
         let (rows, columns) = (self.rows.len() - 1, self.columns.len() - 1);
         let (width, height) = (columns.min(MAP.0), rows.min(MAP.1));
-        let shrink =
-            |span: Range<usize>, from: usize, to: usize| span.start * to / from..(span.end * to).div_ceil(from);
+        let shrink = |rows_and_columns: Range<usize>, from: usize, to: usize| {
+            rows_and_columns.start * to / from..(rows_and_columns.end * to).div_ceil(from)
+        };
         let mut map = vec![vec!['·'; width]; height];
         let overlaps = self.decomposition.overlaps.iter().map(|overlap| (&overlap.cells, '+'));
         let faults = overlaps.chain(self.decomposition.holes.iter().map(|hole| (hole, 'X')));
         for (cells, mark) in faults.filter(|(cells, _)| self.layer.shows(cells)) {
-            let (down, across) = self.span(cells);
+            let (down, across) = self.rows_and_columns(cells);
             map[shrink(down, rows, height)]
                 .iter_mut()
                 .for_each(|row| row[shrink(across.clone(), columns, width)].fill(mark));

@@ -81,7 +81,7 @@ impl fmt::Display for GhostFault {
 }
 
 impl GhostCheck {
-    pub(super) fn verdict(&self, output: &Path) -> Result<()> {
+    pub(super) fn require_agreement(&self, output: &Path) -> Result<()> {
         let Some(first) = self.faults.iter().min_by_key(|fault| fault.sides.len()) else { return Ok(()) };
         let message = format_args!("ghost cells of {} disagree with their owners: {first}", output.display());
         let error = Error::new(ErrorKind::Mismatch, message);
@@ -103,22 +103,20 @@ pub(super) fn check(plan: &Arc<Plan>, session: &Session) -> Result<GhostCheck> {
     let halos = pieces.map(|(placed, coverage, piece)| Halo { gather, session, placed, coverage, piece });
     let halos = halos.filter(|halo| halo.cells() > 0).collect_vec();
     session.progress.planned(halos.iter().map(Halo::bytes).fold(0, u64::saturating_add));
-    let found = Mutex::new((GhostCheck::default(), Vec::new()));
+    let mut found = GhostCheck::default();
+    let results = Mutex::new(Vec::new());
     session.workers.run(session.workers.threads(), halos.len() as u64, |scratch, index| {
-        let halo = &halos[index as usize];
-        let (compared, faults) = halo.check(scratch)?;
-        session.progress.advanced(halo.bytes());
-        let (total, numbered) = &mut *lock(&found);
-        total.compared += compared;
-        total.unowned = total.unowned.saturating_add(halo.cells() - compared);
-        numbered.extend(faults.into_iter().map(|fault| (index, fault)));
+        let result = halos[index as usize].check(scratch)?;
+        session.progress.advanced(halos[index as usize].bytes());
+        lock(&results).push((index as usize, result));
         Ok(())
     })?;
-    let (total, numbered) = std::mem::take(&mut *lock(&found));
-    Ok(GhostCheck {
-        faults: numbered.into_iter().sorted_by_key(|entry| entry.0).map(|entry| entry.1).collect(),
-        ..total
-    })
+    for (index, (compared, faults)) in lock(&results).drain(..).sorted_by_key(|(index, _)| *index) {
+        found.compared += compared;
+        found.unowned = found.unowned.saturating_add(halos[index].cells() - compared);
+        found.faults.extend(faults);
+    }
+    Ok(found)
 }
 
 /// The ghosts around one piece.

@@ -26,8 +26,7 @@ use crate::base::progress::{self, Progress};
 use crate::base::report::Missing;
 use crate::base::team::Team;
 use crate::codec;
-use crate::format::Output;
-use crate::format::{self, scan};
+use crate::format::{self, Output, scan};
 use crate::model::Storage;
 use crate::ops::discover::{self, FoundSet};
 use crate::ops::provenance::Provenance;
@@ -174,7 +173,7 @@ impl Inspection {
         }
         let shortfall = plan.refusal(session.options);
         unreadable.or(shortfall).or(set.fault.clone()).map_or(storable.map(drop), Err)?;
-        self.ghosts.as_ref().map_or(Ok(()), |ghosts| ghosts.verdict(&self.output))
+        self.ghosts.as_ref().map_or(Ok(()), |ghosts| ghosts.require_agreement(&self.output))
     }
 
     fn describe(&mut self, plan: &Plan, output: Option<&Output>) {

@@ -1,13 +1,13 @@
 //! An inspection in words.
 
-use std::collections::hash_map::Entry;
-use std::fmt::{self, Write};
+use std::fmt;
 
 use itertools::Itertools;
 
 use super::decomposition::by_interest;
 use super::{DatasetSummary, Decomposition, GhostCheck, Inspection, drawing};
 use crate::base::options::Size;
+use crate::base::report::Missing;
 use crate::base::text::printable;
 use crate::base::words::{self, MOST_LISTED, count, listed};
 use crate::model::HashMap;
@@ -20,21 +20,15 @@ const MOST_GHOST_FAULTS: usize = 40;
 pub fn text(inspections: &[Inspection]) -> String {
     let mut first = HashMap::default();
     let mut reports = inspections.iter().map(|inspection| {
-        let like = match first.entry((&inspection.datasets, &inspection.decompositions)) {
-            Entry::Occupied(earlier) => Some(*earlier.get()),
-            Entry::Vacant(place) => {
-                place.insert(inspection);
-                None
-            }
-        };
-        Report { inspection, like }
+        let earliest = *first.entry((&inspection.datasets, &inspection.decompositions)).or_insert(inspection);
+        Page::of(inspection, Some(earliest).filter(|&earliest| !std::ptr::eq(earliest, inspection)))
     });
     reports.join("\n")
 }
 
 impl fmt::Display for Inspection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Report { inspection: self, like: None }.fmt(f)
+        f.write_str(&Page::of(self, None))
     }
 }
 
@@ -52,82 +46,73 @@ fn dump(convention: &str, step: &Option<String>) -> String {
     format!("convention {convention}{}", step.iter().map(|step| format!(", step {step}")).join(""))
 }
 
-/// Runs of numbers, as in "0-5, 7".
-fn runs(ranks: impl Iterator<Item = [u64; 2]>) -> String {
-    let runs = ranks.coalesce(|a, b| if a[1].checked_add(1) == Some(b[0]) { Ok([a[0], b[1]]) } else { Err((a, b)) });
-    listed(runs.map(|[first, last]| if first == last { first.to_string() } else { format!("{first}-{last}") }))
+/// Ranks as ranges, as in "0-5, 7".
+fn rank_ranges(ranks: impl Iterator<Item = u64>) -> String {
+    let join =
+        |a: [u64; 2], b: [u64; 2]| if a[1].checked_add(1) == Some(b[0]) { Ok([a[0], b[1]]) } else { Err((a, b)) };
+    let ranges = ranks.map(|rank| [rank; 2]).coalesce(join);
+    listed(ranges.map(|[first, last]| if first == last { first.to_string() } else { format!("{first}-{last}") }))
 }
 
-struct Report<'a> {
-    inspection: &'a Inspection,
-    like: Option<&'a Inspection>,
-}
-
-/// Indents each line, and keeps users' text from breaking it.
-struct Page<'a>(&'a mut dyn Write);
-
-impl fmt::Display for Report<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Inspection { parts, missing, differing, datasets, decompositions, .. } = self.inspection;
-        writeln!(f, "{}", printable(&heading(self.inspection)))?;
-        let page = &mut Page(f);
-        if self.inspection.convention.is_some() {
-            page.field("ranks", runs(parts.iter().filter_map(|part| part.rank).map(|rank| [rank; 2])))?;
-            let verdict = match &missing.reason {
-                Some(reason) => format!("no: {reason}"),
-                None => completeness(self.inspection.proved_complete).into(),
-            };
-            page.field("complete", verdict)?;
-            let bytes = datasets.iter().fold(0_u64, |total, dataset| total.saturating_add(dataset.bytes));
-            page.field("size", format_args!("{} in {}", Size(bytes), count(datasets.len(), "dataset")))?;
-            page.field("by rank", listed(differing.iter()))?;
-            page.field("dropped", listed(self.inspection.dropped.iter()))?;
-            self.inspection.notes.iter().try_for_each(|note| page.field("note", note))?;
-            self.inspection.warnings.iter().try_for_each(|warning| page.field("warning", warning))?;
-            match self.like {
-                Some(like) => page.field("datasets", format_args!("as in {}, and cut alike", like.output.display()))?,
-                None => page
-                    .datasets(datasets)
-                    .and_then(|()| page.decompositions(decompositions, missing.reason.is_none()))?,
-            }
-        }
-        self.inspection.ghosts.iter().try_for_each(|ghosts| page.ghosts(ghosts))?;
-        match &self.inspection.provenance {
-            Some(record) if parts.is_empty() => page.provenance(record),
-            Some(record) => page.field("output", format_args!("exists, merged from {}", count(record.count(), "part"))),
-            None => Ok(()),
-        }
+fn completeness(missing: &Missing, is_proved: bool) -> String {
+    match &missing.reason {
+        Some(reason) => format!("no: {reason}"),
+        None if is_proved => "yes".into(),
+        None => "not proved: the parts state neither a count nor a global size".into(),
     }
 }
 
-fn completeness(is_proved: bool) -> &'static str {
-    if is_proved { "yes" } else { "not proved: the parts state neither a count nor a global size" }
-}
+/// The text about one set. Its lines are indented, and users' text cannot break them.
+struct Page(String);
 
-impl Page<'_> {
-    fn line(&mut self, line: impl fmt::Display) -> fmt::Result {
-        writeln!(self.0, "{}", format!("  {}", printable(&line.to_string())).trim_end())
+impl Page {
+    /// `like` is an earlier set with the same datasets and decompositions, which are then not repeated.
+    fn of(set: &Inspection, like: Option<&Inspection>) -> String {
+        let mut page = Self(printable(&heading(set)) + "\n");
+        if set.convention.is_some() {
+            page.field("ranks", rank_ranges(set.parts.iter().filter_map(|part| part.rank)));
+            page.field("complete", completeness(&set.missing, set.proved_complete));
+            let bytes = set.datasets.iter().fold(0_u64, |total, dataset| total.saturating_add(dataset.bytes));
+            page.field("size", format_args!("{} in {}", Size(bytes), count(set.datasets.len(), "dataset")));
+            page.field("by rank", listed(set.differing.iter()));
+            page.field("dropped", listed(set.dropped.iter()));
+            set.notes.iter().for_each(|note| page.field("note", note));
+            set.warnings.iter().for_each(|warning| page.field("warning", warning));
+            if let Some(like) = like {
+                page.field("datasets", format_args!("as in {}, and cut alike", like.output.display()));
+            } else {
+                page.datasets(&set.datasets);
+                page.decompositions(&set.decompositions, set.missing.reason.is_none());
+            }
+        }
+        set.ghosts.iter().for_each(|ghosts| page.ghosts(ghosts));
+        match &set.provenance {
+            Some(record) if set.parts.is_empty() => page.provenance(record),
+            Some(record) => page.field("output", format_args!("exists, merged from {}", count(record.count(), "part"))),
+            None => {}
+        }
+        page.0
+    }
+
+    fn line(&mut self, line: impl fmt::Display) {
+        self.0 += format!("  {}", printable(&line.to_string())).trim_end();
+        self.0.push('\n');
     }
 
     /// Left out if the value is empty.
-    fn field(&mut self, name: &str, value: impl fmt::Display) -> fmt::Result {
-        let value = value.to_string();
-        if value.is_empty() { Ok(()) } else { self.line(format_args!("{name:<11}{value}")) }
+    fn field(&mut self, name: &str, value: impl fmt::Display) {
+        if !value.to_string().is_empty() {
+            self.line(format_args!("{name:<11}{value}"));
+        }
     }
 
-    fn datasets(&mut self, datasets: &[DatasetSummary]) -> fmt::Result {
+    fn datasets(&mut self, datasets: &[DatasetSummary]) {
         let row = |dataset: &DatasetSummary| {
             let shape = if dataset.shape.is_empty() { "scalar".into() } else { dataset.shape.iter().join(" x ") };
             let chunks = dataset.chunks.iter().map(|chunks| format!("chunks {}", chunks.iter().format(" x ")));
             let storage = chunks.chain(dataset.filters.iter().cloned()).join(", ");
-            [
-                printable(&dataset.path),
-                shape,
-                printable(&dataset.datatype),
-                words::variant(dataset.placement),
-                words::variant(dataset.route),
-                storage,
-            ]
+            let (placement, route) = (words::variant(dataset.placement), words::variant(dataset.route));
+            [printable(&dataset.path), shape, printable(&dataset.datatype), placement, route, storage]
         };
         let has_chunks = datasets.iter().any(|dataset| dataset.chunks.is_some());
         let titles = ["dataset", "shape", "type", "placement", "route", if has_chunks { "storage" } else { "" }];
@@ -136,74 +121,70 @@ impl Page<'_> {
         let width =
             |column: usize| rows.iter().map(|row| row[column].chars().count()).filter(|&width| width <= 48).max();
         let widths: [usize; 6] = std::array::from_fn(|column| width(column).unwrap_or(0));
-        self.line("")?;
-        rows.iter().try_for_each(|row| {
-            self.line(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).join("  "))
-        })
+        self.line("");
+        rows.iter()
+            .for_each(|row| self.line(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).join("  ")))
     }
 
     /// Draws the most telling one, and another only for a kind of fault that this one lacks.
-    fn decompositions(&mut self, decompositions: &[Decomposition], is_whole: bool) -> fmt::Result {
+    fn decompositions(&mut self, decompositions: &[Decomposition], is_whole: bool) {
         let all = by_interest(decompositions).into_iter().map(|(_, decomposition)| decomposition).collect_vec();
         let kinds: [fn(&Decomposition) -> bool; 3] =
             [|_| true, |cut| !cut.holes.is_empty(), |cut| !cut.overlaps.is_empty()];
         let drawn =
             kinds.iter().filter_map(|is_of_kind| all.iter().position(|cut| is_of_kind(cut))).unique().collect_vec();
         for decomposition in drawn.iter().map(|&index| all[index]) {
-            self.line("")?;
-            self.line(decomposition.caption())?;
+            self.line("");
+            self.line(decomposition.caption());
             let (layers, total) = decomposition.layers(&[], MOST_LAYERS);
             for layer in &layers {
-                self.line(layer)?;
-                drawing::lines(decomposition, layer).iter().try_for_each(|line| self.line(format_args!("  {line}")))?;
+                self.line(layer);
+                drawing::lines(decomposition, layer).iter().for_each(|line| self.line(format_args!("  {line}")));
             }
             if total > layers.len() {
-                self.line(format_args!("and {}", count(total - layers.len(), "other layer")))?;
+                self.line(format_args!("and {}", count(total - layers.len(), "other layer")));
             }
             let note = if is_whole && !decomposition.holes.is_empty() { " (land: no part is missing)" } else { "" };
-            self.field("holes", listed(decomposition.holes.iter()) + note)?;
+            self.field("holes", listed(decomposition.holes.iter()) + note);
             let overlaps = decomposition.overlaps.iter();
-            self.field(
-                "overlaps",
-                listed(overlaps.map(|overlap| format!("{} (ranks {})", overlap.cells, listed(overlap.ranks.iter())))),
-            )?;
+            let overlaps =
+                overlaps.map(|overlap| format!("{} (ranks {})", overlap.cells, listed(overlap.ranks.iter())));
+            self.field("overlaps", listed(overlaps));
         }
         let others = all.iter().enumerate().filter(|(index, _)| !drawn.contains(index));
         self.field("not drawn", listed(others.map(|(_, decomposition)| &decomposition.name)))
     }
 
-    fn ghosts(&mut self, ghosts: &GhostCheck) -> fmt::Result {
+    fn ghosts(&mut self, ghosts: &GhostCheck) {
         let GhostCheck { compared, unowned, faults } = ghosts;
-        self.line("")?;
+        self.line("");
         if compared + unowned == 0 {
             return self.field("ghosts", "none to check: the parts declare no ghost layers (see --ghost)");
         }
         let differing: u64 = faults.iter().map(|fault| fault.differing).sum();
         let owners =
             format_args!("{differing} of {compared} cells differ from their owners; {unowned} more have no owner");
-        self.field("ghosts", owners)?;
-        faults.iter().take(MOST_GHOST_FAULTS).try_for_each(|fault| self.line(format_args!("  {fault}")))?;
-        match faults.len().saturating_sub(MOST_GHOST_FAULTS) {
-            0 => Ok(()),
-            rest => self.line(format_args!("  and {rest} more, which --json lists")),
+        self.field("ghosts", owners);
+        faults.iter().take(MOST_GHOST_FAULTS).for_each(|fault| self.line(format_args!("  {fault}")));
+        if faults.len() > MOST_GHOST_FAULTS {
+            self.line(format_args!("  and {} more, which --json lists", faults.len() - MOST_GHOST_FAULTS));
         }
     }
 
-    fn provenance(&mut self, record: &Provenance) -> fmt::Result {
+    fn provenance(&mut self, record: &Provenance) {
         let names = [record.parts.first(), record.parts.iter().rfind(|part| part.rank.is_some())];
         let names = names.into_iter().flatten().map(|part| &part.name).dedup().join(" to ");
-        self.field("written", format_args!("by h5stitch {} as {}", record.version, record.output))?;
-        self.field("from", format_args!("{} in {}: {names}", count(record.count(), "part"), record.folder))?;
-        self.field("dump", dump(&record.convention, &record.step))?;
-        self.field("ranks", runs(record.parts.iter().filter_map(|part| part.rank).map(|rank| [rank; 2])))?;
-        let reason = record.missing.reason.as_ref().map(|reason| format!("no: {reason}"));
-        self.field("complete", reason.as_deref().unwrap_or(completeness(record.proved_complete)))?;
-        self.field("size", format_args!("{} in {}", Size(record.bytes), count(record.datasets, "dataset")))?;
-        self.field("verified", if record.verified { "yes" } else { "not when it was written" })?;
-        self.field("options", record.options.iter().map(|(name, value)| format!("{name} = {value}")).join(", "))?;
-        self.field("by rank", listed(record.differing.keys()))?;
-        let mut holes = record.missing.cells.iter().take(MOST_LISTED);
-        holes.try_for_each(|(path, cells)| self.field("holes", format_args!("{path}: {}", listed(cells.iter()))))
+        self.field("written", format_args!("by h5stitch {} as {}", record.version, record.output));
+        self.field("from", format_args!("{} in {}: {names}", count(record.count(), "part"), record.folder));
+        self.field("dump", dump(&record.convention, &record.step));
+        self.field("ranks", rank_ranges(record.parts.iter().filter_map(|part| part.rank)));
+        self.field("complete", completeness(&record.missing, record.proved_complete));
+        self.field("size", format_args!("{} in {}", Size(record.bytes), count(record.datasets, "dataset")));
+        self.field("verified", if record.verified { "yes" } else { "not when it was written" });
+        self.field("options", record.options.iter().map(|(name, value)| format!("{name} = {value}")).join(", "));
+        self.field("by rank", listed(record.differing.keys()));
+        let holes = record.missing.cells.iter().take(MOST_LISTED);
+        holes.for_each(|(path, cells)| self.field("holes", format_args!("{path}: {}", listed(cells.iter()))))
     }
 }
 

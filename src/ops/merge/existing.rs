@@ -95,7 +95,7 @@ pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
     let rewritten = rewritten.map(|(part, _)| part);
     // The run that deleted the last part may have been stopped right then.
     if parts.is_empty() && !options.dry_run && options.delete_inputs {
-        receipt.discard_if_spent();
+        receipt.discard_if_parts_are_gone();
     }
     if !parts.is_empty() {
         if is_whole && options.force && !is_only_copy() {
@@ -115,13 +115,10 @@ pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
         options.expect_parts.filter(|&expected| whole_parts.is_some_and(|count| count as u64 != expected))
     {
         let kind = if (record.count() as u64) < expected { ErrorKind::Incomplete } else { ErrorKind::Inconsistent };
+        let (name, count) = (output.display(), record.count());
         return Err(Error::new(
             kind,
-            format_args!(
-                "{} was merged from {} parts, but --expect-parts is {expected}",
-                output.display(),
-                record.count()
-            ),
+            format_args!("{name} was merged from {count} parts, but --expect-parts is {expected}"),
         ));
     }
     let mut report = record.report(output, Status::AlreadyMerged);

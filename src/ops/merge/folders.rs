@@ -15,13 +15,8 @@ pub struct NamedFolders(HashSet<PathBuf>);
 
 impl NamedFolders {
     pub fn among(inputs: &[PathBuf], options: &Options) -> Self {
-        Self(
-            inputs
-                .iter()
-                .filter(|input| options.delete_inputs && input.is_dir())
-                .map(|folder| names::real(folder))
-                .collect(),
-        )
+        let folders = inputs.iter().filter(|input| options.delete_inputs && input.is_dir());
+        Self(folders.map(|folder| names::real(folder)).collect())
     }
 
     /// Removes the set's own folders if they are empty. A simulation writes each dump into the same rank folders, so

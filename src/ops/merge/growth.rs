@@ -20,8 +20,16 @@ use crate::plan::{Placed, Plan};
 /// A set that nothing has written to for this many seconds is taken to be finished.
 const DAY: i64 = 24 * 60 * 60;
 
+/// Whether the simulation may still add records to these files.
+pub fn may_grow(files: &[&Part], set: &FoundSet, session: &Session) -> bool {
+    !session.options.finished
+        && has_room_for_records(files)
+        && !has_been_succeeded(files, set, session)
+        && !are_at_rest(files, &set.output)
+}
+
 /// Whether an axis of any dataset is unlimited or shorter than its maximum, or the parts keep a group for each step.
-pub fn has_room_for_records(parts: &[&Part]) -> bool {
+fn has_room_for_records(parts: &[&Part]) -> bool {
     let has_room = |dataset: &Dataset| (0..dataset.shape.len()).any(|axis| can_grow(dataset, axis));
     let holds_step = |path: &str| path::ancestors(path).skip(1).any(path::is_named_like_a_step);
     parts.iter().any(|part| part.datasets().any(|(path, dataset)| has_room(dataset) || holds_step(path)))
@@ -35,7 +43,7 @@ fn can_grow(dataset: &Dataset, axis: usize) -> bool {
 ///
 /// Names that differ only in a number may also be faces of a cubed sphere, nested grids or output at two frequencies,
 /// which all grow at once. So the other dump must be younger, and its records must begin after ours end.
-pub fn has_been_succeeded(files: &[&Part], set: &FoundSet, session: &Session) -> bool {
+fn has_been_succeeded(files: &[&Part], set: &FoundSet, session: &Session) -> bool {
     let newest = &set.newest_of_series;
     let is_in_same_folder = newest.last().is_some_and(|output| output.parent() == set.output.parent());
     let Some(other) = newest.iter().find_map(|path| scan::one(path).ok()) else { return false };
@@ -163,10 +171,10 @@ fn keeps_attributes(path: &str, was: &Object, is: &Object, lengths: &[(i64, i64)
 }
 
 /// Whole chunks, joined along the fastest axes first, up to about `bytes`.
-fn tile_shape(dataset: &Dataset, holder: &Part, bytes: u64) -> Dims {
+fn tile_shape(dataset: &Dataset, file: &Part, bytes: u64) -> Dims {
     let mut shape = dataset.creation.chunk.clone().unwrap_or_else(|| dataset.shape.iter().map(|_| 1).collect());
     for axis in (0..shape.len()).rev() {
-        let so_far = Region::whole(&shape).cells().saturating_mul(dataset.cell_weight(holder)).max(1);
+        let so_far = Region::whole(&shape).cells().saturating_mul(dataset.cell_weight(file)).max(1);
         shape[axis] *= (bytes / so_far).clamp(1, dataset.shape[axis].div_ceil(shape[axis]));
     }
     shape

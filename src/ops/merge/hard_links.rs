@@ -1,4 +1,4 @@
-//! Tells the deletion of another hard link from a change to a part. Both move the part's time of change.
+//! Tells the deletion of another hard link from a change to a part. Both change the part's ctime.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -22,7 +22,7 @@ impl HardLinks {
         self.0.iter().any(|(part, &before)| (1..before).contains(&count(part)))
     }
 
-    /// The stamp that a part has now, with the time of change that was `scanned` if it has lost a name.
+    /// The stamp that a part has now, but with the ctime that was `scanned` if it has lost a hard link.
     pub fn discount(&self, part: &Path, now: &std::fs::Metadata, scanned: Stamp) -> Stamp {
         let has_lost_a_name = self.0.get(part).is_some_and(|&before| now.nlink() < before);
         if has_lost_a_name { Stamp { changed: scanned.changed, ..now.into() } } else { now.into() }

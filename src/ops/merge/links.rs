@@ -11,20 +11,20 @@ use crate::plan::Plan;
 /// Linux gives up after this many symbolic links.
 const MOST_SYMBOLIC_LINKS: usize = 40;
 
-/// The file that libhdf5 opens for a name in `holder`. It tries an absolute name as it is, and then looks beside the
-/// holder, beside the file that the holder is a symbolic link to, and in the working folder.
-pub fn locate(name: &str, holder: &Path) -> Option<PathBuf> {
+/// The file that libhdf5 opens for a name in `referrer`. It tries an absolute name as it is, and then looks beside the
+/// referrer, beside the file that the referrer is a symbolic link to, and in the working folder.
+pub fn locate(name: &str, referrer: &Path) -> Option<PathBuf> {
     let name = text::to_path(name);
     if name.is_absolute() && name.exists() {
         return Some(name);
     }
     let relative = if name.is_absolute() { Path::new(name.file_name()?) } else { &name };
-    locate_beside(relative, holder).or_else(|| relative.exists().then(|| relative.to_owned()))
+    locate_beside(relative, referrer).or_else(|| relative.exists().then(|| relative.to_owned()))
 }
 
-fn locate_beside(relative: &Path, holder: &Path) -> Option<PathBuf> {
+fn locate_beside(relative: &Path, referrer: &Path) -> Option<PathBuf> {
     let beside = |file: &Path| Some(names::folder_of(file).join(relative)).filter(|place| place.exists());
-    beside(holder).or_else(|| beside(&holder.canonicalize().ok()?))
+    beside(referrer).or_else(|| beside(&referrer.canonicalize().ok()?))
 }
 
 /// A path, and then each path that symbolic links lead to from it.
@@ -45,16 +45,16 @@ pub fn external(tree: &Tree) -> impl Iterator<Item = (&str, &str)> {
 pub fn to_rebase(plan: &Plan, output: &Path) -> BTreeMap<String, RebasedLink> {
     let rebase = |(path, name): (&str, &str)| {
         let relative = Some(text::to_path(name)).filter(|name| name.is_relative())?;
-        let holder = &plan.parts.iter().find(|part| part.object(path).is_some())?.path;
+        let referrer = &plan.parts.iter().find(|part| part.object(path).is_some())?.path;
         let folder = resolved(names::folder_of(output));
-        if resolved(names::folder_of(holder)) == folder && !holder.is_symlink() {
+        if resolved(names::folder_of(referrer)) == folder && !referrer.is_symlink() {
             return None;
         }
-        let target = match locate_beside(&relative, holder) {
+        let target = match locate_beside(&relative, referrer) {
             Some(target) => target,
             // The name is relative to the folder in which the simulation ran, and the output lies there.
             None if folder.join(&relative).exists() => return None,
-            None => names::folder_of(holder).join(&relative),
+            None => names::folder_of(referrer).join(&relative),
         };
         let target = resolved(names::folder_of(&target)).join(target.file_name()?);
         let in_output = text::from_path(relative_path(&folder, &target));

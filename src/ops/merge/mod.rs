@@ -1,5 +1,6 @@
 //! Merges and verifies sets: the calls that the library offers, for one process or a team.
 
+mod decision;
 mod delete;
 mod existing;
 mod folders;
@@ -13,7 +14,7 @@ mod receipt;
 mod schedule;
 mod set;
 mod skip;
-mod verdict;
+mod write;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,8 +22,8 @@ use std::sync::Arc;
 use folders::NamedFolders;
 use itertools::Itertools;
 use kept_scans::KeptScans;
-use needs::Needs;
-use set::{SetRun, Surroundings};
+use needs::NeededFiles;
+use set::{SetMerge, Surroundings};
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::names;
@@ -50,11 +51,11 @@ pub fn merge(
             return Err(Error::usage("--output-dir and --shard are for whole runs, and cannot go with one output"));
         }
         let set = discover::one_set(inputs, output, &session)?;
-        remove_dead_files(std::slice::from_ref(&set), options);
+        remove_stale_temporaries(std::slice::from_ref(&set), options);
         // A folder may hold other files beside the set.
         let folders = inputs.iter().filter(|input| options.delete_inputs && input.is_dir()).cloned().collect_vec();
         let files = if folders.is_empty() { Vec::new() } else { discover::find_sets(&folders, &session)?.files };
-        let needs = Needs::find(&files, std::slice::from_ref(&set), &mut scans, &session)?;
+        let needs = NeededFiles::find(&files, std::slice::from_ref(&set), &mut scans, &session)?;
         Ok((set, needs))
     })?;
     if !options.dry_run {
@@ -62,7 +63,7 @@ pub fn merge(
     }
     let surroundings =
         &Surroundings { needs, scans, folders: NamedFolders::among(inputs, options), is_whole_run: false };
-    SetRun { set: &set, surroundings, session: &session, team }.merge()
+    SetMerge { set: &set, surroundings, session: &session, team }.merge()
 }
 
 pub fn merge_all(inputs: &[PathBuf], options: &Options, progress: &dyn Progress, team: Team) -> Result<Vec<Outcome>> {
@@ -70,9 +71,9 @@ pub fn merge_all(inputs: &[PathBuf], options: &Options, progress: &dyn Progress,
     let (mut files, mut scans) = (Vec::new(), KeptScans::default());
     let (FoundRun { sets, passed_over, .. }, needs) = team.lead(Phase::Discover, || {
         let mut run = discover::all_sets(inputs, &session)?;
-        remove_dead_files(&run.sets, options);
+        remove_stale_temporaries(&run.sets, options);
         files = std::mem::take(&mut run.files);
-        let needs = Needs::find(&files, &run.sets, &mut scans, &session)?;
+        let needs = NeededFiles::find(&files, &run.sets, &mut scans, &session)?;
         Ok((run, needs))
     })?;
     progress.passed_over(&passed_over);
@@ -86,7 +87,7 @@ pub fn merge_all(inputs: &[PathBuf], options: &Options, progress: &dyn Progress,
     Ok(outcomes)
 }
 
-fn remove_dead_files(sets: &[FoundSet], options: &Options) {
+fn remove_stale_temporaries(sets: &[FoundSet], options: &Options) {
     if !options.dry_run {
         sets.iter().map(|set| names::folder_of(&set.output)).unique().for_each(remove_dead);
     }
@@ -118,11 +119,8 @@ pub fn verify(
     let plan = Arc::new(links::rebased(plan, &record.map(|record| record.rebased_links).unwrap_or_default()));
     plan.refusal(&options).map_or(Ok(()), Err)?;
     progress.planned(plan.bytes() / team.size() as u64);
-    SetRun { set: &set, surroundings: &Surroundings::default(), session: &session, team }.verify(
-        &plan,
-        merged,
-        Scope::Whole,
-    )?;
+    let run = SetMerge { set: &set, surroundings: &Surroundings::default(), session: &session, team };
+    run.verify(&plan, merged, Scope::Whole)?;
     let report = Provenance::new(&plan, merged, &session).report(merged, Status::Verified);
     Ok(Report { verified: true, seconds: started.elapsed().as_secs_f64(), ..report })
 }

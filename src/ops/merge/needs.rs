@@ -22,9 +22,9 @@ const BATCH: usize = 1024;
 
 /// For the real path of each needed file, the inputs that need it.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Needs(HashMap<String, Vec<String>>);
+pub struct NeededFiles(HashMap<String, Vec<String>>);
 
-impl Needs {
+impl NeededFiles {
     /// Looks into the inputs for virtual datasets, external links, external storage and symbolic links. `sets` are
     /// those that this command will merge, and `files` are all inputs, in those sets or not. Parts that had to be
     /// scanned are offered to `scans`.
@@ -35,32 +35,22 @@ impl Needs {
         }
         let parts: HashSet<&PathBuf> = deletable.iter().flat_map(|set| &set.parts).collect();
         let outputs = sets.iter().map(|set| &set.output);
-        let mut holders = files.iter().chain(outputs).filter(|file| !parts.contains(file)).unique().collect_vec();
-        // These name no other file, but may be symbolic links.
-        let mut self_contained = Vec::new();
+        // Each input, and whether it must be opened. One that names no other file may still be a symbolic link.
+        let others = files.iter().chain(outputs).filter(|file| !parts.contains(file)).unique();
+        let mut inputs = others.map(|file| (file, true)).collect_vec();
         // What the parts of a set need matters only to other sets.
         if deletable.len() > 1 {
             // The scan shares its work with helper processes, and shows that most parts name no other file.
-            let paths = deletable.iter().flat_map(|set| &set.parts).collect_vec();
-            for batch in paths.chunks(BATCH) {
+            for batch in deletable.iter().flat_map(|set| &set.parts).collect_vec().chunks(BATCH) {
                 let owned = batch.iter().map(|&path| path.clone()).collect_vec();
-                match session.scan(&owned, "", Team::default()) {
-                    Ok(scanned) => {
-                        for (&path, part) in batch.iter().zip(scanned) {
-                            if may_need_files(&part) {
-                                holders.push(path);
-                            } else {
-                                self_contained.push(path);
-                                scans.offer(part, &session.workers);
-                            }
-                        }
-                    }
-                    Err(_) => holders.extend(batch),
+                let mut scanned = session.scan(&owned, "", Team::default()).unwrap_or_default().into_iter();
+                for &path in batch {
+                    let self_contained = scanned.next().filter(|part| !may_need_files(part));
+                    inputs.push((path, self_contained.is_none()));
+                    self_contained.into_iter().for_each(|part| scans.offer(part, &session.workers));
                 }
             }
         }
-        let inputs = holders.iter().map(|&file| (file, true)).chain(self_contained.iter().map(|&file| (file, false)));
-        let inputs = inputs.collect_vec();
         let needed = session.workers.for_files(&inputs, |&(file, is_opened)| {
             progress::check(session.progress)?;
             let named = if is_opened { named_files(file) } else { Vec::new() };
@@ -115,16 +105,16 @@ fn may_need_files(part: &Part) -> bool {
 }
 
 /// The existing files that a file names.
-fn named_files(holder: &Path) -> Vec<PathBuf> {
+fn named_files(referrer: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();
-    for dependency in format::dependencies(holder).into_iter().unique() {
+    for dependency in format::dependencies(referrer).into_iter().unique() {
         match dependency {
-            Dependency::Name(name) => files.extend(links::locate(&name, holder)),
+            Dependency::Name(name) => files.extend(links::locate(&name, referrer)),
             Dependency::VirtualSource(pattern) => {
                 let name =
                     |block: u64| pattern.split("%%").map(|text| text.replace("%b", &block.to_string())).join("%");
                 let blocks = if name(0) == name(1) { 0..1 } else { 0..u64::MAX };
-                files.extend(blocks.map_while(|block| links::locate(&name(block), holder)));
+                files.extend(blocks.map_while(|block| links::locate(&name(block), referrer)));
             }
         }
     }

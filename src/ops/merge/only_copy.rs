@@ -12,8 +12,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::base::names;
-use crate::base::staging;
+use crate::base::{names, staging};
 use crate::ops::provenance::Provenance;
 
 const MARKER_FOLDER: &str = "h5stitch-undo";

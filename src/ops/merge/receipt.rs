@@ -8,8 +8,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use crate::base::names::RealFolders;
-use crate::base::staging;
-use crate::base::text;
+use crate::base::{staging, text};
 use crate::model::{HashMap, Part, Stamp};
 use crate::ops::provenance::fingerprint;
 
@@ -39,7 +38,7 @@ impl Receipt {
     }
 
     /// A command may have named only some of the parts that are left.
-    pub fn discard_if_spent(&self) {
+    pub fn discard_if_parts_are_gone(&self) {
         if self.read().is_none_or(|parts| parts.values().all(|part| !text::to_path(part).exists())) {
             self.discard();
         }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::hard_links;
-use super::set::{SetRun, Surroundings};
+use super::set::{SetMerge, Surroundings};
 use crate::base::error::{ErrorKind, Result};
 use crate::base::report::Outcome;
 use crate::base::staging;
@@ -23,7 +23,7 @@ pub fn merge_sets(
     session: &Session,
     team: Team,
 ) -> Result<Vec<Outcome>> {
-    let run = Run { sets, surroundings };
+    let run = WholeRun { sets, surroundings };
     let mut outcomes = vec![None; sets.len()];
     if team.size() == 1 || sets.iter().filter(|set| !set.parts.is_empty()).count() >= 2 * team.size() {
         let order = (0..sets.len()).sorted_by_key(|&index| sets[index].parts.is_empty());
@@ -43,12 +43,12 @@ pub fn merge_sets(
     Ok(sets.iter().zip(outcomes).map(finish).collect())
 }
 
-struct Run<'a> {
+struct WholeRun<'a> {
     sets: &'a [FoundSet],
     surroundings: &'a Surroundings,
 }
 
-impl Run<'_> {
+impl WholeRun<'_> {
     /// Runs a member's small sets side by side with a thread each. If there are other members, it then runs its large
     /// sets in turn with all its threads. Returns the sets that are done, by their indices.
     fn merge_share(&self, mine: &[usize], session: &Session, members: usize) -> Result<Vec<(usize, Outcome)>> {
@@ -88,7 +88,7 @@ impl Run<'_> {
     }
 
     fn merge(&self, set: &FoundSet, session: &Session, team: Team) -> Outcome {
-        let result = team.guarded(|| SetRun { set, surroundings: self.surroundings, session, team }.merge());
+        let result = team.guarded(|| SetMerge { set, surroundings: self.surroundings, session, team }.merge());
         Outcome { output: set.output.clone(), result }
     }
 }

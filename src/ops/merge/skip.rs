@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
-use super::set::SetRun;
-use super::verdict::MAY_GROW;
+use super::decision::MAY_GROW;
+use super::set::SetMerge;
 use crate::base::error::{Error, Result};
 use crate::base::report::{Missing, Outcome, Report, Status};
 use crate::base::team::{Phase, Team};
@@ -17,13 +17,13 @@ use crate::ops::session::Session;
 const NOT_INCLUDED: &str = "--include matches no object of this set";
 
 /// Whether `--include` chooses among the sets.
-pub fn selects_sets(run: &SetRun) -> bool {
+pub fn selects_sets(run: &SetMerge) -> bool {
     run.surroundings.is_whole_run && !run.session.options.include.is_empty()
 }
 
 /// The report of a set that is to be left alone. This comes before planning, since such a set need not be sound: the
 /// ranks of a running simulation may be one record apart.
-pub fn check(run: &SetRun, parts: &[Part]) -> Result<Option<Report>> {
+pub fn check(run: &SetMerge, parts: &[Part]) -> Result<Option<Report>> {
     let (session, output) = (run.session, &run.set.output);
     let find_reason = || {
         let is_unmatched = selects_sets(run) && !parts.iter().any(|part| session.includes_any_of(part));
@@ -34,7 +34,7 @@ pub fn check(run: &SetRun, parts: &[Part]) -> Result<Option<Report>> {
         }
         let companion = companion
             .filter(|file| sys::is_same_file(&file.path, output) && file.attribute("/", PROVENANCE).is_none())?;
-        run.may_grow(&parts.iter().chain([&companion]).collect_vec())
+        super::growth::may_grow(&parts.iter().chain([&companion]).collect_vec(), run.set, session)
             .then(|| format!("the merge would replace {companion}, and {MAY_GROW}"))
     };
     if parts.is_empty() {

@@ -12,7 +12,7 @@ pub const MAY_GROW: &str = "the simulation may still add records to this set; --
 
 /// All that bears on the deletion of one set.
 #[derive(Clone, Copy)]
-pub struct Facts<'a> {
+pub struct DeletionFacts<'a> {
     pub output: &'a Path,
     pub scope: Scope,
     /// Whether the parts that are here now are proved to be a whole set.
@@ -27,14 +27,14 @@ pub struct Facts<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Verdict {
+pub enum Decision {
     Delete,
     /// The set is merged and the command succeeds, but the parts stay for this reason.
     Keep(String),
 }
 
 /// An error means that the set fails, before anything is written.
-pub fn decide(facts: Facts) -> Result<Verdict> {
+pub fn decide(facts: DeletionFacts) -> Result<Decision> {
     // The plan of a few remaining parts says nothing about the whole set.
     let (is_proved, refusal, may_grow) = match facts.scope {
         Scope::Whole => (facts.is_proved_by_plan || facts.is_proved_by_record, facts.refusal, facts.may_grow),
@@ -51,7 +51,7 @@ pub fn decide(facts: Facts) -> Result<Verdict> {
         return Err(Error::incomplete(message).hint("--delete-inputs then needs --expect-parts N"));
     }
     let reason = if may_grow { Some(MAY_GROW) } else { facts.need };
-    Ok(reason.map_or(Verdict::Delete, |reason| Verdict::Keep(format!("the parts are kept, since {reason}"))))
+    Ok(reason.map_or(Decision::Delete, |reason| Decision::Keep(format!("the parts are kept, since {reason}"))))
 }
 
 #[cfg(test)]
@@ -61,7 +61,7 @@ mod tests {
     #[test]
     fn parts_are_deleted_only_if_proved_whole_finished_and_not_needed() {
         let refusal = Error::incomplete("no rank is stated");
-        let sound = Facts {
+        let sound = DeletionFacts {
             output: Path::new("0.h5"),
             scope: Scope::Whole,
             is_proved_by_plan: true,
@@ -70,34 +70,39 @@ mod tests {
             may_grow: false,
             need: None,
         };
-        let unproved = Facts { is_proved_by_plan: false, ..sound };
-        let remains = Facts { scope: Scope::Remains { was_verified: false }, is_proved_by_record: true, ..unproved };
-        let begun = Facts { scope: Scope::Remains { was_verified: true }, ..unproved };
+        let unproved = DeletionFacts { is_proved_by_plan: false, ..sound };
+        let remains =
+            DeletionFacts { scope: Scope::Remains { was_verified: false }, is_proved_by_record: true, ..unproved };
+        let begun = DeletionFacts { scope: Scope::Remains { was_verified: true }, ..unproved };
         let (refusal, need) = (Some(&refusal), Some("view.h5 needs 0.h5.1"));
         let cases = [
             (sound, "delete", ""),
             (unproved, "refuse", "cannot be proved complete"),
-            (Facts { is_proved_by_record: true, ..unproved }, "delete", ""),
-            (Facts { refusal, ..sound }, "refuse", "no rank is stated"),
-            (Facts { refusal, is_proved_by_record: true, ..sound }, "refuse", "no rank is stated"),
-            (Facts { may_grow: true, ..sound }, "keep", "--finished"),
-            (Facts { may_grow: true, ..unproved }, "refuse", "cannot be proved complete"),
-            (Facts { need, ..sound }, "keep", "view.h5"),
+            (DeletionFacts { is_proved_by_record: true, ..unproved }, "delete", ""),
+            (DeletionFacts { refusal, ..sound }, "refuse", "no rank is stated"),
+            (DeletionFacts { refusal, is_proved_by_record: true, ..sound }, "refuse", "no rank is stated"),
+            (DeletionFacts { may_grow: true, ..sound }, "keep", "--finished"),
+            (DeletionFacts { may_grow: true, ..unproved }, "refuse", "cannot be proved complete"),
+            (DeletionFacts { need, ..sound }, "keep", "view.h5"),
             (remains, "delete", ""),
-            (Facts { refusal, ..remains }, "delete", ""),
-            (Facts { is_proved_by_plan: true, is_proved_by_record: false, ..remains }, "refuse", "cannot be proved"),
-            (Facts { may_grow: true, ..remains }, "keep", "--finished"),
-            (Facts { need, ..remains }, "keep", "view.h5"),
-            (Facts { refusal, may_grow: true, ..begun }, "delete", ""),
-            (Facts { need, ..begun }, "keep", "view.h5"),
+            (DeletionFacts { refusal, ..remains }, "delete", ""),
+            (
+                DeletionFacts { is_proved_by_plan: true, is_proved_by_record: false, ..remains },
+                "refuse",
+                "cannot be proved",
+            ),
+            (DeletionFacts { may_grow: true, ..remains }, "keep", "--finished"),
+            (DeletionFacts { need, ..remains }, "keep", "view.h5"),
+            (DeletionFacts { refusal, may_grow: true, ..begun }, "delete", ""),
+            (DeletionFacts { need, ..begun }, "keep", "view.h5"),
         ];
         for (row, (facts, expected, words)) in cases.into_iter().enumerate() {
-            let (verdict, reason) = match decide(facts) {
-                Ok(Verdict::Delete) => ("delete", String::new()),
-                Ok(Verdict::Keep(reason)) => ("keep", reason),
+            let (decision, reason) = match decide(facts) {
+                Ok(Decision::Delete) => ("delete", String::new()),
+                Ok(Decision::Keep(reason)) => ("keep", reason),
                 Err(error) => ("refuse", error.to_string()),
             };
-            assert!(verdict == expected && reason.contains(words), "row {row}: {verdict} {reason}");
+            assert!(decision == expected && reason.contains(words), "row {row}: {decision} {reason}");
         }
     }
 }
