@@ -34,7 +34,8 @@ pub fn merge(draft: &Draft, parts: &[Part], rank_rows: &RankRows) -> Result<Merg
     for path in draft.tree.paths.iter() {
         let holders = objects.of(path).collect_vec();
         let edits = draft.recipe.edits.get(path).map_or(&[][..], Vec::as_slice);
-        let mut merger = Merger { draft, parts, rank_rows, path, holders: &holders, edits, merged: &mut merged };
+        let mut merger =
+            AttributeMerger { draft, parts, rank_rows, path, holders: &holders, edits, merged: &mut merged };
         let attributes = merger.all()?;
         if !holders.iter().map(|(_, object)| &object.comment).all_equal() {
             merger.record("(comment)", true, |part| parts[part].object(path)?.comment.as_deref().map(Into::into));
@@ -51,7 +52,7 @@ pub fn merge(draft: &Draft, parts: &[Part], rank_rows: &RankRows) -> Result<Merg
 }
 
 /// Merges the attributes of one object.
-struct Merger<'a> {
+struct AttributeMerger<'a> {
     draft: &'a Draft<'a>,
     parts: &'a [Part],
     rank_rows: &'a RankRows,
@@ -62,7 +63,7 @@ struct Merger<'a> {
     merged: &'a mut MergedAttributes,
 }
 
-impl Merger<'_> {
+impl AttributeMerger<'_> {
     fn all(&mut self) -> Result<Vec<Attribute>> {
         let mut by_name: IndexMap<&str, Vec<(usize, &Attribute)>> = IndexMap::default();
         for &(part, object) in self.holders {

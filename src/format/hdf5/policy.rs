@@ -1,6 +1,8 @@
 //! Chooses each dataset's layout, chunk shape and filters.
 
 mod sparse;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
