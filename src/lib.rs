@@ -40,6 +40,7 @@ pub mod cli;
 use std::path::Path;
 
 pub use base::error::{Error, ErrorKind, Result};
+pub use base::land_value::LandValue;
 use base::options::Operation;
 pub use base::options::{AxisOrder, Chunks, Compress, Options, Shard, Size};
 pub use base::progress::Progress;

@@ -1,6 +1,7 @@
 //! What every layer works with: options, errors and reports, names of files, threads, and the team of processes.
 
 pub mod error;
+pub mod land_value;
 mod named_options;
 pub mod names;
 pub mod options;

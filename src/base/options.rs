@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::base::error::{Error, Result};
+use crate::base::land_value::LandValue;
 
 /// Options for merging, inspecting, verifying and opening. The defaults are safe.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -53,6 +54,8 @@ pub struct Options {
     pub compress: Compress,
     /// The output's chunk shape.
     pub chunks: Chunks,
+    /// What land holds, in place of a variable's own missing value, or 0 if it has none.
+    pub land_value: Option<LandValue>,
     /// Replace an existing output.
     pub force: bool,
 
@@ -197,7 +200,7 @@ macro_rules! shaping {
 }
 shaping! {
     convention, offset_attr, shape_attr, ghost, index_base, axis_order, axes, concat, replicated, per_rank, include,
-    exclude, compress, chunks
+    land_value, exclude, compress, chunks
 }
 
 /// The order in which an attribute lists the axes.
@@ -343,7 +346,7 @@ macro_rules! deserialize_from_text {
         }
     )*};
 }
-deserialize_from_text!(Compress, Chunks, Size, Shard);
+deserialize_from_text!(LandValue, Compress, Chunks, Size, Shard);
 
 macro_rules! serialize_as_text {
     ($($name:ty),*) => {$(
@@ -354,4 +357,4 @@ macro_rules! serialize_as_text {
         }
     )*};
 }
-serialize_as_text!(Compress, Chunks);
+serialize_as_text!(LandValue, Compress, Chunks);

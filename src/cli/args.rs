@@ -237,6 +237,9 @@ pub struct Reading {
     /// Fill what missing parts would hold with the fill value, and record the holes
     #[arg(long, help_heading = "Safety")]
     allow_missing: bool,
+    /// What the tiles hold that an ocean model left out as land [default: a variable's missing value, or else 0]
+    #[arg(long, value_name = "fill|NUMBER", allow_hyphen_values = true, help_heading = "Output")]
+    land_value: Option<crate::LandValue>,
     /// Worker threads [default: the job's CPUs, or more on slow storage]
     #[arg(long, value_name = "N", help_heading = "Running")]
     threads: Option<usize>,
@@ -257,7 +260,7 @@ impl Reading {
         let mut options = Options::default();
         assign!(options = self; convention, layout, offset_attr, shape_attr, ghost, index_base, axis_order, axes);
         assign!(options = self; concat, replicated, per_rank, pattern, include, exclude);
-        assign!(options = self; expect_parts, allow_missing, threads, memory);
+        assign!(options = self; expect_parts, allow_missing, land_value, threads, memory);
         options.scan_helper = scan_helper;
         options
     }

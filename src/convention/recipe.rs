@@ -19,6 +19,8 @@ pub struct Recipe {
     /// they contain. What the root needs is always kept.
     pub needs: HashMap<String, Vec<String>>,
     pub evidence: Evidence,
+    /// How the merged file differs from the parts on purpose, where the placements do not show it.
+    pub notes: Vec<String>,
     /// Advice to print if the set turns out incomplete.
     pub advice_on_loss: Option<String>,
     /// Advice to print if two blocks disagree about a cell that both own.
@@ -42,6 +44,10 @@ pub struct Evidence {
     pub loss: Option<String>,
     /// A rank without cells writes no file, though a stated count may include it.
     pub idle_ranks_write_no_file: bool,
+    /// A rank without rows writes no file, so the numbers may skip any rank, and dumps differ in their number of parts.
+    pub ranks_without_rows_write_no_file: bool,
+    /// The first part may be number 1.
+    pub ranks_count_from_one: bool,
     /// The code may leave out the tiles that are all land.
     pub omits_land: bool,
     /// The convention has itself checked that each part has the datasets that it should have.

@@ -242,6 +242,19 @@ impl Array {
         self.with_words(Datatype::Float { bits, fields: FloatFields::F64 }, bits, values.iter().map(|x| x.to_bits()))
     }
 
+    /// Other numbers in exactly this array's type, if it can hold them all. A float type rounds them.
+    pub fn with_numbers(&self, values: &[f64]) -> Option<Self> {
+        let array = match *self.datatype {
+            Datatype::Float { .. } => self.with_floats(values),
+            _ => self.with_integers(&values.iter().map(|&x| x as i64).collect_vec()),
+        };
+        let is_kept = |(stored, given): (&f64, &f64)| match *self.datatype {
+            Datatype::Float { .. } => stored.is_finite() == given.is_finite(),
+            _ => stored == given,
+        };
+        (array.datatype == self.datatype && array.floats()?.iter().zip(values).all(is_kept)).then_some(array)
+    }
+
     /// Another string, fixed or variable in length and terminated as this one is.
     pub fn with_text(&self, text: &str) -> Self {
         let Datatype::Text { size, padding, utf8 } = *self.datatype else { return Self::from_text(text) };

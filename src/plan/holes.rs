@@ -1,8 +1,9 @@
 //! Chooses the value of the cells that no part owns.
 
 use super::{Draft, Placed};
-use crate::base::error::Result;
-use crate::model::{Array, Dataset, Dims, Part};
+use crate::base::error::{Error, Result};
+use crate::base::land_value::LandValue;
+use crate::model::{Array, Dataset, Datatype, Dims, Part};
 
 /// `is_land` says that the holes are tiles which the code left out, and not lost ones.
 pub fn fill_for(draft: &Draft, placed: &Placed, is_land: bool) -> Result<Array> {
@@ -14,9 +15,21 @@ pub fn fill_for(draft: &Draft, placed: &Placed, is_land: bool) -> Result<Array> 
     });
     let Some((first, dataset)) = holders.next() else { return Ok(placed.hole_fill.clone()) };
     if !first.dimensions.defined.is_empty() {
+        // A made-up coordinate would pass for a real one, so it stays missing.
+        let is_land = is_land && first.dimensions.of(path) != [path];
+        let choice = draft.set.options.land_value.filter(|_| is_land);
+        if let Some(LandValue::Number(number)) = choice
+            && matches!(*dataset.datatype, Datatype::Integer { .. } | Datatype::Float { .. })
+        {
+            return Array::zero(&dataset.datatype).with_numbers(&[number]).ok_or_else(|| {
+                let datatype = &dataset.datatype;
+                Error::usage(format_args!("--land-value {number:?} does not fit {path}, whose type is {datatype}"))
+                    .hint("choose a number that every variable can hold, or --land-value fill")
+            });
+        }
         // Masks and restart fields name no missing value. The codes' own tools give them zeros on land, and netCDF's
-        // default of 1e37 would crash the model that reads them. A coordinate stays missing.
-        let zero = (is_land && first.dimensions.of(path) != [path]).then(|| Array::zero(&dataset.datatype));
+        // default of 1e37 would crash the model that reads them.
+        let zero = (is_land && choice != Some(LandValue::Fill)).then(|| Array::zero(&dataset.datatype));
         // A variable that was written without fill has no fill value in its file, but readers still mask the default.
         let default = || Array::netcdf_default_fill(&dataset.datatype).filter(|_| dataset.creation.fill.is_none());
         if let Some(fill) = missing_value(first, path, dataset).or(zero).or_else(default) {

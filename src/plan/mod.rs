@@ -3,6 +3,7 @@
 mod attributes;
 mod blanks;
 mod completeness;
+mod coordinates;
 mod coverage;
 mod dimensions;
 mod holes;
@@ -158,6 +159,8 @@ impl Plan {
                     holes::fill_for(&draft, &draft.placed[index], completeness.holes_are_land)?;
             }
         }
+        let has_only_land = completeness.holes_are_land && completeness.shortfall.is_none();
+        let coordinate_notes = if has_only_land { coordinates::fill_across_land(&mut draft)? } else { Vec::new() };
         // What a lost part leaves of the variables need not fit together, and the loss is the better account.
         let is_refused = completeness.shortfall.is_some() && !context.options.allow_missing;
         let dimensions = dimensions::merge(&draft).or_else(|error| is_refused.then(Default::default).ok_or(error));
@@ -176,7 +179,7 @@ impl Plan {
             .for_each(|placed| log::debug!("{} is placed as {:?}", draft.path(placed), placed.placement.kind()));
         let warnings = remarks::warnings(&draft, &completeness, &attributes.unexpected);
         let dropped = remarks::dropped(&draft);
-        let notes = remarks::notes(&draft, &completeness, &dropped);
+        let notes = [remarks::notes(&draft, &completeness, &dropped), coordinate_notes].concat();
         let Draft { mut tree, placed, domain, .. } = draft;
         tree.objects
             .iter_mut()

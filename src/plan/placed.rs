@@ -40,6 +40,11 @@ impl Placed {
         }
     }
 
+    /// Replaces the parts' values with an array of the same type and shape.
+    pub(super) fn rebuild(&mut self, whole: Array) {
+        (self.placement, self.coverage) = (Placement::Rebuilt(whole), None);
+    }
+
     pub fn is_stacked(&self) -> bool {
         matches!(self.placement, Placement::PerRank)
     }

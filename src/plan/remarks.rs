@@ -54,7 +54,7 @@ pub fn dropped(draft: &Draft) -> Vec<String> {
 
 pub fn notes(draft: &Draft, completeness: &Completeness, dropped: &[String]) -> Vec<String> {
     let blocks = draft.placed.iter().filter_map(|placed| Some((draft.path(placed), placed.grid()?.0)));
-    let mut notes = Vec::new();
+    let mut notes = draft.recipe.notes.clone();
     let with_holes = blocks.clone().filter(|(_, coverage)| completeness.holes_are_land && !coverage.holes.is_empty());
     if let Some((path, coverage)) = with_holes.min_by_key(|(_, coverage)| std::cmp::Reverse(coverage.shape.len())) {
         notes.push(format!("tiles without a file are taken for land, as in {path}: {}", listed(coverage.holes.iter())));

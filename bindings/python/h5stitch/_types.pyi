@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     finished: bool
     expect_parts: int | None
     allow_missing: bool
+    land_value: float | str | None
     no_sync: bool
     dry_run: bool
     check_ghosts: bool

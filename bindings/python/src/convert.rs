@@ -28,9 +28,13 @@ fn to_json(value: &Bound<PyAny>, depth: usize) -> Option<Value> {
         Some(number.into())
     } else if let Ok(text) = value.extract::<PathBuf>() {
         text.to_str().map(Into::into)
-    } else {
-        let items: Vec<Bound<PyAny>> = value.try_iter().ok()?.collect::<PyResult<_>>().ok()?;
+    } else if let Ok(items) = value.try_iter() {
+        let items: Vec<Bound<PyAny>> = items.collect::<PyResult<_>>().ok()?;
         items.iter().map(|item| to_json(item, depth.checked_sub(1)?)).collect()
+    } else {
+        // JSON has no number for NaN.
+        let number = value.extract::<f64>().ok()?;
+        Some(if number.is_finite() { number.into() } else { number.to_string().into() })
     }
 }
 

@@ -30,16 +30,41 @@ pub fn integers<const N: usize>(part: &Part, object: &str, name: &str) -> Result
     fitting.ok_or_else(|| part.fault(format_args!("{object}@{name} is {values:?}, not {N} integers of 32 bits")))
 }
 
+/// The variables on a dimension, each with the axis on which it has that dimension.
+pub fn variables_on<'a>(set: &'a Set, dimension: &'a str) -> impl Iterator<Item = (&'a str, usize)> {
+    set.datasets()
+        .filter_map(move |path| Some((path, set.dimensions_of(path).iter().position(|name| name == dimension)?)))
+}
+
+/// Whether a part defines all dimensions of a variable. Some codes define only those of which a rank has points.
+pub fn has_dimensions_of(set: &Set, variable: &str, part: &Part) -> bool {
+    set.dimensions_of(variable).iter().all(|name| part.dimensions.defined.contains_key(name))
+}
+
+/// The number at the end of a text, if it has the four or more digits that FMS and NEMO give a rank, and what precedes it.
+pub fn split_rank(text: &str, separator: char) -> Option<(&str, i64)> {
+    let (before, digits) = text.rsplit_once(separator)?;
+    let is_rank = digits.len() >= 4 && digits.bytes().all(|byte| byte.is_ascii_digit());
+    Some((before, digits.parse().ok().filter(|_| is_rank)?))
+}
+
 impl Decomposition<'_> {
     /// `owns` says whether the part at an index has a share of the decomposed variable at a path.
     pub fn recipe(&self, owns: impl Fn(&str, usize) -> bool) -> Result<Recipe> {
+        self.recipe_beside_lists(&[], owns)
+    }
+
+    /// As [`Self::recipe`], but leaves the variables on `lists` to the caller. Those dimensions count things such as
+    /// icebergs, of which each part has any number.
+    pub fn recipe_beside_lists(&self, lists: &[&str], owns: impl Fn(&str, usize) -> bool) -> Result<Recipe> {
         let mut recipe = Recipe::default();
         for (&dimension, spans) in &self.spans {
             if let Some(Span { axis: Axis::Split { total: Some(total), .. }, .. }) = spans.iter().flatten().next() {
                 recipe.dimension_lengths.insert(dimension.to_owned(), total.unsigned_abs());
             }
         }
-        for path in self.set.datasets() {
+        let is_in_list = |path: &str| self.set.dimensions_of(path).iter().any(|name| lists.contains(&name.as_str()));
+        for path in self.set.datasets().filter(|path| !is_in_list(path)) {
             let is_cut = self.set.dimensions_of(path).iter().any(|name| self.spans.contains_key(name.as_str()));
             self.check_records(path, |index| !is_cut || owns(path, index))?;
             if is_cut {

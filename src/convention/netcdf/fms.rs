@@ -2,8 +2,10 @@
 
 use itertools::Itertools;
 
-use super::decomposition::{Decomposition, Span, Spans, integers};
+use super::decomposition::{Decomposition, Span, Spans, has_dimensions_of, integers, split_rank};
+use super::icebergs;
 use crate::base::error::Result;
+use crate::base::names;
 use crate::convention::{Axis, Convention, Edit, Identity, Overlap, ReadDataset, Recipe, Set};
 use crate::model::Part;
 
@@ -18,8 +20,11 @@ impl Convention for Fms {
     }
 
     fn recognises(&self, part: &Part) -> bool {
+        // Lists without a count look the same once they are merged, so only the name shows a part.
+        let is_list = || icebergs::is_of_fms(part);
         part.attribute("/", COUNT).is_some()
             || part.objects.iter().any(|object| object.attribute(DECOMPOSITION).is_some())
+            || split_rank(&names::file_name(&part.path), '.').is_some() && is_list()
     }
 
     fn identify(&self, part: &Part, _: ReadDataset) -> Result<Identity> {
@@ -41,10 +46,13 @@ impl Convention for Fms {
         let decomposition = Decomposition { set, spans, overlap: Overlap::SharedPlane };
         // In regional output, a rank defines only the fields of which it has points, and only their axes.
         let is_regional = count(&set.parts[0])?.is_none();
-        let has_axes = |path: &str, part: &Part| {
-            set.dimensions_of(path).iter().all(|name| part.dimensions.defined.contains_key(name))
-        };
-        let mut recipe = decomposition.recipe(|path, index| !is_regional || has_axes(path, &set.parts[index]))?;
+        let owns = |path: &str, index: usize| !is_regional || has_dimensions_of(set, path, &set.parts[index]);
+        let has_bergs = set.parts.iter().any(icebergs::is_of_fms);
+        let lists = has_bergs.then_some(icebergs::FMS_BERGS).into_iter().collect_vec();
+        let mut recipe = decomposition.recipe_beside_lists(&lists, owns)?;
+        if has_bergs {
+            icebergs::place_fms(set, &mut recipe)?;
+        }
         // Newer writers count the land tiles too.
         (recipe.evidence.omits_land, recipe.evidence.idle_ranks_write_no_file) = (true, true);
 

@@ -2,9 +2,12 @@
 
 mod classic;
 mod decomposition;
+mod extract;
 mod fms;
+mod icebergs;
 mod nemo;
 mod roms;
+mod xios;
 
 pub use classic::is_marked_as_part;
 pub use fms::Fms;

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::decomposition::{Decomposition, Span, Spans, integers};
+use super::{icebergs, xios};
 use crate::base::error::Result;
 use crate::convention::{Axis, Convention, Edit, Identity, Overlap, ReadDataset, Recipe, Set};
 use crate::model::{Array, Part};
@@ -12,6 +13,8 @@ const FIRST: &str = "DOMAIN_position_first";
 const IDS: &str = "DOMAIN_dimensions_ids";
 /// These describe one part, as does every `DOMAIN_*`. The last four are XIOS's.
 const OF_ONE_PART: [&str; 6] = ["file_name", "associate_file", "ibegin", "ni", "jbegin", "nj"];
+/// Each XIOS server stamps its own file.
+const OF_ONE_SERVER: [&str; 2] = ["timeStamp", "uuid"];
 
 pub struct Nemo;
 
@@ -22,18 +25,29 @@ impl Convention for Nemo {
 
     fn recognises(&self, part: &Part) -> bool {
         part.attribute("/", FIRST).is_some()
+            || xios::grids(part).next().is_some()
+            || icebergs::rank_of_nemo_trajectories(part).is_some()
     }
 
     fn identify(&self, part: &Part, _: ReadDataset) -> Result<Identity> {
+        if let Some(rank) = icebergs::rank_of_nemo_trajectories(part) {
+            return Ok(Identity { rank: Some(rank), count: None });
+        }
+        if has_several_grids(part) {
+            return Ok(Identity::default());
+        }
         Ok(Identity { rank: Some(part.integer("/", "DOMAIN_number")?), count: Some(part.integer("/", COUNT)?) })
     }
 
     fn describe(&self, set: &Set) -> Result<Recipe> {
         let first = &set.parts[0];
-        let boxes: Vec<[Span; 2]> = set.parts.iter().map(spans).try_collect()?;
-        let along = |axis: usize| boxes.iter().map(|spans| Some(spans[axis])).collect();
-        let spans = Spans::from_iter(cut_dimensions(first)?.into_iter().zip([along(0), along(1)]));
-        let mut recipe = Decomposition { set, spans, overlap: Overlap::Equal }.recipe(|_, _| true)?;
+        if set.parts.iter().all(|part| icebergs::rank_of_nemo_trajectories(part).is_some()) {
+            let mut recipe = Recipe::default();
+            icebergs::place_nemo(set, &mut recipe)?;
+            return Ok(recipe);
+        }
+        let mut recipe =
+            if set.parts.iter().all(has_several_grids) { xios::describe(set)? } else { describe_one_grid(set)? };
         // NEMO's count leaves out the subdomains that are all land. XIOS counts all its servers, although only those
         // with data write a file.
         recipe.evidence.omits_land = true;
@@ -42,6 +56,7 @@ impl Convention for Nemo {
         let names = first.objects[0].attributes.iter().map(|attribute| attribute.name.as_str());
         recipe.drop_attributes("/", &names.filter(|name| name.starts_with("DOMAIN_")).collect_vec());
         recipe.drop_attributes("/", &OF_ONE_PART);
+        OF_ONE_SERVER.iter().for_each(|name| recipe.edit("/", name, Edit::Lowest));
         for path in set.datasets() {
             for (name, sign) in [("valid_min", 1.0), ("valid_max", -1.0)] {
                 if let Some(bound) = least(set, path, name, sign) {
@@ -53,6 +68,23 @@ impl Convention for Nemo {
         }
         Ok(recipe)
     }
+}
+
+fn has_several_grids(part: &Part) -> bool {
+    part.attribute("/", FIRST).is_none() && xios::grids(part).next().is_some()
+}
+
+fn describe_one_grid(set: &Set) -> Result<Recipe> {
+    let boxes: Vec<[Span; 2]> = set.parts.iter().map(spans).try_collect()?;
+    let along = |axis: usize| boxes.iter().map(|spans| Some(spans[axis])).collect();
+    let spans = Spans::from_iter(cut_dimensions(&set.parts[0])?.into_iter().zip([along(0), along(1)]));
+    let decomposition = Decomposition { set, spans, overlap: Overlap::Equal };
+    if !set.parts.iter().any(icebergs::is_nemo_restart) {
+        return decomposition.recipe(|_, _| true);
+    }
+    let mut recipe = decomposition.recipe_beside_lists(&[icebergs::NEMO_BERGS], |_, _| true)?;
+    icebergs::place_nemo(set, &mut recipe)?;
+    Ok(recipe)
 }
 
 /// The paths of the dimensions along x and y.

@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use super::decomposition::{Decomposition, Span, Spans, integers};
+use super::decomposition::{Decomposition, Span, Spans, has_dimensions_of, integers};
+use super::extract;
 use crate::base::error::Result;
 use crate::convention::{Axis, Convention, Edit, Identity, Overlap, Placement, ReadDataset, Recipe, Set};
 use crate::model::{Datatype, Part};
@@ -39,8 +40,11 @@ impl Convention for Roms {
     }
 
     fn recognises(&self, part: &Part) -> bool {
+        let has_grid = || DIMENSIONS.iter().any(|(path, ..)| part.dimensions.length(path).is_some());
+        // The extract file of a rank that no line crosses has only the time.
+        let is_extract = || part.dataset("/ocean_time").is_some() || extract::variables(part).next().is_some();
         [PARTITION, CROCO_PARTITION].iter().any(|name| part.attribute("/", name).is_some())
-            && DIMENSIONS.iter().any(|(path, ..)| part.dimensions.length(path).is_some())
+            && (has_grid() || is_extract())
     }
 
     fn identify(&self, part: &Part, _: ReadDataset) -> Result<Identity> {
@@ -62,15 +66,21 @@ impl Convention for Roms {
         });
 
         let last_start = [XI, ETA].map(|n| partitions.iter().map(|partition| partition.start[n]).max());
+        let lines = extract::lines(set)?;
+        let is_extract = !lines.is_empty();
         let owns = |path: &str, index: usize| match boundary(path, set.dimensions_of(path)) {
+            _ if is_extract => has_dimensions_of(set, path, &set.parts[index]),
             Some((direction, Side::Low)) => partitions[index].start[direction] == 1,
             Some((direction, Side::High)) => Some(partitions[index].start[direction]) == last_start[direction],
             None => true,
         };
-        let mut recipe = Decomposition { set, spans: Spans::from_iter(spans), overlap: Overlap::Equal }.recipe(owns)?;
+        let mut recipe =
+            Decomposition { set, spans: Spans::from_iter(spans.chain(lines)), overlap: Overlap::Equal }.recipe(owns)?;
         recipe.evidence.omits_land = omits_land;
         let is_reached = |direction: usize| partitions.iter().any(|partition| partition.ends_grid[direction]);
-        if omits_land && interior.is_none() && !(is_reached(XI) && is_reached(ETA)) {
+        if is_extract {
+            extract::complete(set, &mut recipe);
+        } else if omits_land && interior.is_none() && !(is_reached(XI) && is_reached(ETA)) {
             let clause = "its last row or column of tiles has no file, and the parts do not state the size of the grid";
             recipe.evidence.report_loss(clause);
         }

@@ -55,10 +55,11 @@ pub fn assess(draft: &Draft, roster: &Roster, context: Context) -> Result<Comple
     let facts = Facts {
         ranks: roster.ranks.clone(),
         rank_source: roster.source,
-        counts_from_one: options.index_base == Some(1),
+        counts_from_one: options.index_base == Some(1) || evidence.ranks_count_from_one,
         stated_count: roster.stated_count.or(evidence.rank_count),
         expected_count: options.expect_parts,
         idle_ranks_write_no_file: evidence.idle_ranks_write_no_file,
+        ranks_without_rows_write_no_file: evidence.ranks_without_rows_write_no_file,
         omits_land: evidence.omits_land,
         every_rank_contributes: draft.placed.iter().any(|placed| placed.is_joined() || is_sum(placed)),
         grid: grid_proof(draft, &grids),

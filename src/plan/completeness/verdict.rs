@@ -13,13 +13,14 @@ pub struct Facts {
     /// Ascending, and never empty.
     pub ranks: Vec<u64>,
     pub rank_source: RankSource,
-    /// The user says that the code counts from 1.
+    /// The user or the convention says that the code counts from 1.
     pub counts_from_one: bool,
     /// The number of ranks that the parts state.
     pub stated_count: Option<u64>,
     /// The number of parts that the user expects.
     pub expected_count: Option<u64>,
     pub idle_ranks_write_no_file: bool,
+    pub ranks_without_rows_write_no_file: bool,
     pub omits_land: bool,
     /// Each rank adds rows or terms of a sum, so a lost one leaves no hole.
     pub every_rank_contributes: bool,
@@ -96,12 +97,14 @@ pub fn judge(facts: &Facts) -> Verdict {
     let witness_proves = witness.is_some_and(|field| field.is_proved && field.last_rank == last);
     let is_proved = count.is_some() || grid_proves || facts.rows_are_counted || witness_proves;
 
-    let absent_ranks_are_idle = !facts.every_rank_contributes
-        && expected_count.is_none()
-        && match (count, idle_ranks_write_no_file) {
-            (Some(_), is_possible) => *is_possible && grid_proves,
-            (None, is_possible) => facts.grid > GridProof::Unsized || *is_possible && ranks[0] == 0,
-        };
+    let any_rank_may_be_absent = facts.ranks_without_rows_write_no_file && count.is_none();
+    let absent_ranks_are_idle = any_rank_may_be_absent
+        || !facts.every_rank_contributes
+            && expected_count.is_none()
+            && match (count, idle_ranks_write_no_file) {
+                (Some(_), is_possible) => *is_possible && grid_proves,
+                (None, is_possible) => facts.grid > GridProof::Unsized || *is_possible && ranks[0] == 0,
+            };
     let has_lost_cells = facts.has_holes && !holes_are_land;
     let gaps =
         if has_all_parts || *rank_source == RankSource::Unknown { Vec::new() } else { gaps(ranks, first_rank, count) };
@@ -123,7 +126,7 @@ pub fn judge(facts: &Facts) -> Verdict {
     } else if witness.is_some_and(|StepWitness { last_rank, .. }| *last_rank > last) {
         Some(Flaw::FewerRanksThanField)
     } else {
-        unlike_its_series(facts).filter(|_| !is_proved).map(Flaw::UnlikeItsSeries)
+        unlike_its_series(facts).filter(|_| !is_proved && !any_rank_may_be_absent).map(Flaw::UnlikeItsSeries)
     };
     Verdict { flaw, is_proved, holes_are_land, count, first_rank }
 }
@@ -200,6 +203,7 @@ mod tests {
             ("ranks from 1", counted(rows(&[1, 2]), 2), true),
             ("every fourth rank writes", counted(rows(&[0, 4, 8]), 3), true),
             ("the user vouches for odd names", expected(counted(rows(&[0, 1, 7]), 3), 3), true),
+            ("only ranks with rows write", Facts { ranks_without_rows_write_no_file: true, ..rows(&[2, 7]) }, false),
             ("counted rows", Facts { rows_are_counted: true, ..rows(&[0, 1]) }, true),
             ("blocks without a size", blocks(&[0, 1], Unsized), false),
             ("a size on a few ranks", blocks(&[0, 1], SizedOnSomeRanks), false),
