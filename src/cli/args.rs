@@ -188,7 +188,7 @@ pub struct Verify {
 #[derive(Args)]
 #[command(next_help_heading = "Placement")]
 pub struct Reading {
-    /// In place of the detected one: vizschema, cholla, dedalus, gadget, fms, nemo, roms or generic
+    /// In place of the detected one: vizschema, cholla, dedalus, gadget, fms, nemo, roms, mitgcm, wrf, bout or generic
     #[arg(long, value_name = "NAME")]
     convention: Option<String>,
     /// A file that says where the placement is stored

@@ -17,6 +17,7 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
+pub use netcdf::MitgcmProcesses;
 pub use netcdf::is_marked_as_part;
 pub use recipe::{Blocks, Edit, Evidence, Overlap, Piece, Placement, PlacementKind, Recipe, RowCount, Winner};
 pub use set::{Axes, Axis, Selector, Set, Shape};
@@ -60,6 +61,16 @@ pub trait Convention: Send + Sync {
         true
     }
 
+    /// Whether the code keeps its parts open and overwrites them as it runs, even those without records.
+    fn rewrites_parts(&self) -> bool {
+        false
+    }
+
+    /// Whether the code overwrites this dataset whenever it adds a record, so that a change shows no other run.
+    fn follows_records(&self, _path: &str) -> bool {
+        false
+    }
+
     /// Says where each piece goes and which attributes change.
     ///
     /// It must also work on any few parts of a set, since that is how sets are recognised: evidence of lost parts
@@ -88,6 +99,9 @@ impl Conventions {
             Box::new(netcdf::Fms),
             Box::new(netcdf::Nemo),
             Box::new(netcdf::Roms),
+            Box::new(netcdf::Mitgcm),
+            Box::new(netcdf::Wrf),
+            Box::new(netcdf::Bout),
             Box::new(generic),
         ];
         if let Some(name) = &options.convention {

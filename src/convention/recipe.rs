@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Array, Dims, HashMap, Region};
+use crate::model::{Array, Dims, HashMap, IndexMap, Region};
 
 #[derive(Debug, Default)]
 pub struct Recipe {
     /// By the object's path. A dataset that is not listed is replicated.
     pub placements: HashMap<String, Placement>,
+    /// Further datasets, each with the path of the parts' dataset whose copies it stacks by rank.
+    pub stacks: IndexMap<String, String>,
     /// By the object's path, then the attribute's name. An attribute that is not listed must agree between parts,
     /// unless it is text.
     pub edits: HashMap<String, Vec<(String, Edit)>>,
@@ -50,6 +52,9 @@ pub struct Evidence {
     pub ranks_count_from_one: bool,
     /// The code may leave out the tiles that are all land.
     pub omits_land: bool,
+    /// The tiles that are left out keep their numbers, so a gap in the ranks does not show which part is lost.
+    pub ranks_skip_land: bool,
+    pub ranks_count_from_one: bool,
     /// The convention has itself checked that each part has the datasets that it should have.
     pub checks_own_datasets: bool,
     /// Unless the parts state their ranks, nothing in them tells ranks from the steps of one rank.
@@ -73,6 +78,23 @@ pub struct RowCount {
 impl Recipe {
     pub fn place(&mut self, path: &str, placement: Placement) {
         self.placements.insert(path.to_owned(), placement);
+    }
+
+    /// Adds a dataset beside `path` that holds every rank's copy of it.
+    pub fn keep_by_rank(&mut self, set: &super::Set, path: &str) {
+        let mut stack = format!("{path}_by_rank");
+        while set.objects.of(&stack).next().is_some() {
+            stack.push('_');
+        }
+        self.notes.push(format!("{path} differs by rank: it has the first rank's values, and {stack} has all"));
+        self.place(&stack, Placement::PerRank);
+        self.need(path, &stack);
+        self.stacks.insert(stack, path.to_owned());
+    }
+
+    /// The path in the parts of the dataset that a merged one is made from.
+    pub fn source_of<'a>(&'a self, path: &'a str) -> &'a str {
+        self.stacks.get(path).map_or(path, String::as_str)
     }
 
     pub fn need(&mut self, object: &str, needed: &str) {

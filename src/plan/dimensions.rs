@@ -68,7 +68,7 @@ impl<'a> Merger<'a> {
     fn add_variable(&mut self, placed: &'a Placed) -> Result<()> {
         let (path, set) = (self.draft.path(placed), self.draft.set);
         let Some(dataset) = self.draft.tree.objects[placed.object].dataset() else { return Ok(()) };
-        let mut names = set.dimensions_of(path).to_vec();
+        let mut names = set.dimensions_of(self.draft.recipe.source_of(path)).to_vec();
         self.check_same_dimensions(path, &names)?;
         if names.len() + usize::from(placed.is_stacked()) != dataset.shape.len() || dataset.shape.is_empty() {
             return Ok(());

@@ -22,6 +22,9 @@ pub fn unite(parts: &[Part], recipe: &Recipe, selector: &Selector) -> Result<Tre
             }
         }
     }
+    for (stack, source) in &recipe.stacks {
+        union.extend(union.get(source.as_str()).map(|&holder| (stack.as_str(), holder)));
+    }
     union.retain(|path, _| !is_left_out(path));
     if !selector.include.is_empty() {
         if !union.keys().any(|path| selector.include.cover(path)) {

@@ -156,7 +156,7 @@ impl<'a> DatasetResolver<'a> {
             Some(placement @ (Placement::Rebuilt(_) | Placement::Blocks(_))) => placement,
             Some(Placement::Drop) | None => Placement::Replicated,
             // Only the companion file has it.
-            _ if self.set.holders(path).next().is_none() => Placement::Replicated,
+            _ if self.set.holders(self.recipe.source_of(path)).next().is_none() => Placement::Replicated,
             Some(placement) => placement,
         }
     }
@@ -167,6 +167,10 @@ impl<'a> DatasetResolver<'a> {
         let blocks = match &placed.placement {
             Placement::Rebuilt(array) => return Ok(array.shape.clone().unwrap_or_default()),
             Placement::Blocks(blocks) => blocks.clone(),
+            Placement::PerRank if self.recipe.stacks.contains_key(path) => {
+                let source = self.recipe.source_of(path);
+                self.stack(set.blocks(source, Overlap::Equal, whole)?, Some(source.into()))
+            }
             _ if set.holders(path).next().is_none() => self.in_companion(path),
             Placement::Replicated | Placement::Drop => {
                 let mut advice = String::from("it has no placement, so it must be the same in all parts");
@@ -177,7 +181,7 @@ impl<'a> DatasetResolver<'a> {
                 set.blocks(path, Overlap::Equal, whole).map_err(|error| error.hint(advice))?
             }
             Placement::Rows { axis } => self.rows(path, *axis)?,
-            Placement::PerRank => self.stack(set.blocks(path, Overlap::Equal, whole)?),
+            Placement::PerRank => self.stack(set.blocks(path, Overlap::Equal, whole)?, None),
             Placement::ById { ids, winner } => {
                 let (index, shape) = self.by_id(path, ids, winner)?;
                 placed.ids = Some(index);
@@ -220,12 +224,13 @@ impl<'a> DatasetResolver<'a> {
         })
     }
 
-    fn stack(&self, mut blocks: Blocks) -> Blocks {
+    fn stack(&self, mut blocks: Blocks, source: Option<Arc<str>>) -> Blocks {
         let lift = |piece: &Piece| {
             let (mut piece, row) = (piece.clone(), self.rank_rows.of_part[piece.part]);
             piece.region.start.insert(0, row);
             piece.region.end.insert(0, row + 1);
             piece.skip.insert(0, 0);
+            piece.source.clone_from(&source);
             piece
         };
         blocks.shape.insert(0, self.rank_rows.count);

@@ -71,7 +71,39 @@ impl Name {
     /// What the merged files of one time series have in common. Nested grids are series of their own.
     pub fn series(&self) -> String {
         let steps = self.numbers.len() - usize::from(self.may_be_nested_grid());
-        self.replacing(&self.numbers[..steps], "\0")
+        let stream = self.file_start()..self.end_of_stream_name();
+        self.replacing(self.numbers[..steps].iter().filter(|number| !stream.contains(&number.start)), "\0")
+    }
+
+    /// Up to here, the numbers in the file's name tell apart outputs that are written side by side. That is up to WRF's
+    /// domain, as in `auxhist2_d01_`, or before MITgcm's iteration, as in `diag2.0000000720.nc`.
+    fn end_of_stream_name(&self) -> usize {
+        let end = |number: &Range<usize>| {
+            let (before, after) = (&self.text[..number.start], &self.text[number.end..]);
+            match number.len() {
+                2 if before.ends_with("_d") && after.starts_with('_') => Some(number.end),
+                10 if before.ends_with('.') && after == ".nc" => Some(number.start),
+                _ => None,
+            }
+        };
+        self.file_numbers().iter().find_map(end).unwrap_or(0)
+    }
+
+    /// The number of an MITgcm tile, as in `grid.t003.nc`.
+    pub fn tile_number(&self) -> Option<Range<usize>> {
+        let number = self.file_numbers().last()?;
+        (self.text[..number.start].ends_with(".t") && &self.text[number.end..] == ".nc").then(|| number.clone())
+    }
+
+    /// The serial number that ends the name of the file's folder, after any date: `mnc_0002`, `mnc_20240131_0002`.
+    pub fn serial_folder_numbers(&self) -> Vec<Range<usize>> {
+        let Some((_, serial)) = self.folder_label_and_number().filter(|(_, number)| number.len() >= 4) else {
+            return Vec::new();
+        };
+        let date = self.numbers.iter().find(|number| {
+            number.len() == 8 && self.text.get(number.end..serial.start).is_some_and(|between| between == "_")
+        });
+        date.cloned().into_iter().chain([serial]).collect()
     }
 
     fn file_start(&self) -> usize {
@@ -148,6 +180,8 @@ impl Name {
                 intact = start;
             } else {
                 let (before, after) = (&text[start..rank.start], &text[rank.end..]);
+                let before =
+                    before.strip_suffix('t').filter(|_| self.tile_number().as_ref() == Some(rank)).unwrap_or(before);
                 let bare = before.strip_suffix(SEPARATORS).unwrap_or(before);
                 let stem = RANK_LABELS
                     .iter()

@@ -62,6 +62,9 @@ fn the_merged_name_is_that_of_a_part_without_its_rank() {
         ("run/id3/fields10.h5", 0, "run/fields10.h5"),
         ("Rank3/u.h5", 0, "u.h5"),
         ("dump_rank_3.h5", 0, "dump.h5"),
+        ("state.0000000072.t003.nc", 1, "state.0000000072.nc"),
+        ("wrfout_d01_2020-01-01_00:00:00_0003", 7, "wrfout_d01_2020-01-01_00:00:00"),
+        ("geo_em.d01.nc_0003", 1, "geo_em.d01.nc"),
         ("3_u.h5", 0, "u.h5"),
         ("3.h5", 0, "merged.h5"),
     ] {
@@ -95,6 +98,11 @@ fn the_dumps_of_one_series() {
         ("u_10.h5", "v_10.h5", false),
         ("his_10.nc.1", "his_20.nc.1", true),
         ("his_10.nc.1", "his_10.nc.2", false),
+        ("wrfout_d01_2020-01-01_00:00:00", "wrfout_d01_2020-01-02_06:00:00", true),
+        ("wrfout_d01_2020-01-01_00:00:00", "wrfout_d02_2020-01-02_06:00:00", false),
+        ("auxhist2_d01_2020-01-01", "auxhist3_d01_2020-01-02", false),
+        ("diag1.0000000000.nc", "diag1.0000000072.nc", true),
+        ("diag1.0000000000.nc", "diag2.0000000072.nc", false),
     ] {
         assert_eq!(name(a).series() == name(b).series(), is_one_series, "{a} {b}");
     }

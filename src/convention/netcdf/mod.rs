@@ -1,15 +1,21 @@
 //! The codes that write netCDF-4. Each says how its dimensions are cut, and the variables follow their dimensions.
 
+mod bout;
 mod classic;
 mod decomposition;
 mod extract;
 mod fms;
 mod icebergs;
+mod mitgcm;
 mod nemo;
 mod roms;
+mod wrf;
 mod xios;
 
+pub use bout::Bout;
 pub use classic::is_marked_as_part;
 pub use fms::Fms;
+pub use mitgcm::{Mitgcm, MitgcmProcesses};
 pub use nemo::Nemo;
 pub use roms::Roms;
+pub use wrf::Wrf;

@@ -16,8 +16,8 @@ use crate::plan::Plan;
 const LARGEST_CLOCK: u64 = 4 << 10;
 
 const CLOCK_WORDS: [&str; 6] = ["time", "date", "step", "cycle", "iter", "iteration"];
-/// Codes join these to a clock word without a separator, as in `nstep`, `istep` and `simtime`.
-const CLOCK_PREFIXES: [&str; 9] = ["", "n", "i", "k", "num", "sim", "cur", "time", "date"];
+/// Codes join these to a clock word without a separator, as in `nstep`, `istep`, `simtime` and WRF's `XTIME`.
+const CLOCK_PREFIXES: [&str; 10] = ["", "n", "i", "k", "x", "num", "sim", "cur", "time", "date"];
 
 /// Whether a name has a whole word for the time, as `simTime` and `n_step` do and `limiter` does not.
 pub fn is_clock(name: &str) -> bool {

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
-use super::FoundSet;
 use super::family::{Family, OutputPath};
 use super::rank_folders::FolderRank;
+use super::{FoundSet, tile_folders};
 use crate::base::error::{Error, Result};
 use crate::base::names::{self, Name};
 use crate::base::{progress, text};
@@ -25,7 +25,8 @@ pub fn group(files: Vec<PathBuf>, session: &Session, output_path: OutputPath) ->
             groups.remove_outputs(session)?;
         }
         None => {
-            let rest = groups.add_rank_folders(names, session, output_path)?;
+            let rest = groups.add_tile_folders(names, session)?;
+            let rest = groups.add_rank_folders(rest.into_iter(), session, output_path)?;
             groups.add_families(rest, session, output_path)?;
         }
     }
@@ -48,6 +49,26 @@ impl Groups {
         let new =
             || FoundSet { fault: is_ambiguous.then(|| ambiguous_rank(name)), ..FoundSet::new(output, Vec::new()) };
         self.sets.entry(key).or_insert_with(new).parts.push(name.path());
+    }
+
+    /// Adds the tiles that lie in a folder per process, and returns all other names.
+    fn add_tile_folders(&mut self, names: impl Iterator<Item = Name>, session: &Session) -> Result<Vec<Name>> {
+        let (tiles, mut rest): (Vec<_>, Vec<_>) = names.partition(|name| tile_folders::places(name).is_some());
+        let families = families(tiles, |name| name.replacing(tile_folders::places(name).iter().flatten(), "\0"));
+        let found = session.workers.for_files(&families, |names| {
+            progress::check(session.progress)?;
+            Ok(tile_folders::find_sets(names))
+        })?;
+        for (names, sets) in families.into_iter().zip(found) {
+            match sets {
+                Some(sets) => {
+                    let key = |set: &FoundSet| (text::from_path(&set.output), names[0].text.clone());
+                    self.sets.extend(sets.into_iter().map(|set| (key(&set), set)));
+                }
+                None => rest.extend(names),
+            }
+        }
+        Ok(rest)
     }
 
     /// Adds the parts whose folders are numbered by rank, and returns all other names.

@@ -10,6 +10,7 @@ mod leftovers;
 mod rank_folders;
 mod siblings;
 mod skip;
+mod tile_folders;
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};

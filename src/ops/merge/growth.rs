@@ -22,8 +22,12 @@ const DAY: i64 = 24 * 60 * 60;
 
 /// Whether the simulation may still add records to these files.
 pub fn may_grow(files: &[&Part], set: &FoundSet, session: &Session) -> bool {
+    let are_rewritten = || {
+        let convention = files.first().and_then(|&file| session.conventions.detect(std::slice::from_ref(file)).ok());
+        convention.is_some_and(|convention| convention.rewrites_parts())
+    };
     !session.options.finished
-        && has_room_for_records(files)
+        && (has_room_for_records(files) || are_rewritten())
         && !has_been_succeeded(files, set, session)
         && !are_at_rest(files, &set.output)
 }
@@ -92,13 +96,13 @@ pub fn has_only_gained_records(plan: &Arc<Plan>, old: &Part, session: &Session, 
     if !is_longer_but_alike(plan, old) {
         return Ok(false);
     }
-    let workers = &session.workers;
+    let (workers, convention) = (&session.workers, session.conventions.detect(&plan.parts)?);
     let compare_share = || {
         let gather = Gather::new(plan.clone(), ReadPath::Checking, workers);
         let scratch = &mut Scratch::default();
         for (turn, placed) in plan.placed.iter().enumerate() {
             let source = PartDataset::find(plan.parts.len(), old, plan.path(placed))?;
-            if source.dataset.is_empty() {
+            if source.dataset.is_empty() || convention.follows_records(plan.path(placed)) {
                 continue;
             }
             let (whole, shape) = (source.dataset.whole(), tile_shape(source.dataset, old, workers.memory / 8));

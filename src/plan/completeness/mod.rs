@@ -61,6 +61,8 @@ pub fn assess(draft: &Draft, roster: &Roster, context: Context) -> Result<Comple
         idle_ranks_write_no_file: evidence.idle_ranks_write_no_file,
         ranks_without_rows_write_no_file: evidence.ranks_without_rows_write_no_file,
         omits_land: evidence.omits_land,
+        ranks_skip_land: evidence.ranks_skip_land,
+        code_counts_from_one: evidence.ranks_count_from_one,
         every_rank_contributes: draft.placed.iter().any(|placed| placed.is_joined() || is_sum(placed)),
         grid: grid_proof(draft, &grids),
         has_holes: grids.iter().any(|grid| !grid.coverage.holes.is_empty()),

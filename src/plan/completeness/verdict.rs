@@ -22,6 +22,9 @@ pub struct Facts {
     pub idle_ranks_write_no_file: bool,
     pub ranks_without_rows_write_no_file: bool,
     pub omits_land: bool,
+    pub ranks_skip_land: bool,
+    /// The convention knows that the code counts from 1.
+    pub code_counts_from_one: bool,
     /// Each rank adds rows or terms of a sum, so a lost one leaves no hole.
     pub every_rank_contributes: bool,
     pub grid: GridProof,
@@ -85,7 +88,7 @@ pub fn judge(facts: &Facts) -> Verdict {
     // A stated count may include idle ranks, and the user's number of files then overrules it.
     let count =
         if *idle_ranks_write_no_file { expected_count.or(*stated_count) } else { *stated_count.max(expected_count) };
-    let first_rank = first_rank(ranks, count, facts.counts_from_one);
+    let first_rank = if facts.code_counts_from_one { 1 } else { first_rank(ranks, count, facts.counts_from_one) };
     let has_all_parts = count == Some(found);
     let is_gapless = last - ranks[0] + 1 == found;
     let holes_are_land = facts.omits_land
@@ -106,8 +109,11 @@ pub fn judge(facts: &Facts) -> Verdict {
                 (None, is_possible) => facts.grid > GridProof::Unsized || *is_possible && ranks[0] == 0,
             };
     let has_lost_cells = facts.has_holes && !holes_are_land;
-    let gaps =
-        if has_all_parts || *rank_source == RankSource::Unknown { Vec::new() } else { gaps(ranks, first_rank, count) };
+    let gaps = if has_all_parts || facts.ranks_skip_land || *rank_source == RankSource::Unknown {
+        Vec::new()
+    } else {
+        gaps(ranks, first_rank, count)
+    };
     let skips_evenly = is_gapless || found > 2 && ranks.iter().tuple_windows().map(|(a, b)| b - a).all_equal();
     let names_alone_fill_the_count = *rank_source == RankSource::Names && has_all_parts && expected_count.is_none();
 
