@@ -54,7 +54,8 @@ pub struct Evidence {
     pub omits_land: bool,
     /// The tiles that are left out keep their numbers, so a gap in the ranks does not show which part is lost.
     pub ranks_skip_land: bool,
-    pub ranks_count_from_one: bool,
+    /// The first part is always number 1.
+    pub has_no_rank_zero: bool,
     /// The convention has itself checked that each part has the datasets that it should have.
     pub checks_own_datasets: bool,
     /// Unless the parts state their ranks, nothing in them tells ranks from the steps of one rank.

@@ -62,7 +62,7 @@ pub fn assess(draft: &Draft, roster: &Roster, context: Context) -> Result<Comple
         ranks_without_rows_write_no_file: evidence.ranks_without_rows_write_no_file,
         omits_land: evidence.omits_land,
         ranks_skip_land: evidence.ranks_skip_land,
-        code_counts_from_one: evidence.ranks_count_from_one,
+        has_no_rank_zero: evidence.has_no_rank_zero,
         every_rank_contributes: draft.placed.iter().any(|placed| placed.is_joined() || is_sum(placed)),
         grid: grid_proof(draft, &grids),
         has_holes: grids.iter().any(|grid| !grid.coverage.holes.is_empty()),

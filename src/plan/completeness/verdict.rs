@@ -23,8 +23,7 @@ pub struct Facts {
     pub ranks_without_rows_write_no_file: bool,
     pub omits_land: bool,
     pub ranks_skip_land: bool,
-    /// The convention knows that the code counts from 1.
-    pub code_counts_from_one: bool,
+    pub has_no_rank_zero: bool,
     /// Each rank adds rows or terms of a sum, so a lost one leaves no hole.
     pub every_rank_contributes: bool,
     pub grid: GridProof,
@@ -88,7 +87,7 @@ pub fn judge(facts: &Facts) -> Verdict {
     // A stated count may include idle ranks, and the user's number of files then overrules it.
     let count =
         if *idle_ranks_write_no_file { expected_count.or(*stated_count) } else { *stated_count.max(expected_count) };
-    let first_rank = if facts.code_counts_from_one { 1 } else { first_rank(ranks, count, facts.counts_from_one) };
+    let first_rank = if facts.has_no_rank_zero { 1 } else { first_rank(ranks, count, facts.counts_from_one) };
     let has_all_parts = count == Some(found);
     let is_gapless = last - ranks[0] + 1 == found;
     let holes_are_land = facts.omits_land

@@ -71,7 +71,7 @@ impl Convention for Mitgcm {
         // A tile's last face is a halo point, which diagnostics leave unfilled. It is the next tile's first.
         let mut recipe = Decomposition { set, spans, overlap: Overlap::SharedPlane }.recipe(|_, _| true)?;
         let evidence = &mut recipe.evidence;
-        (evidence.rank_count, evidence.ranks_count_from_one) = (Some(count), true);
+        (evidence.rank_count, evidence.has_no_rank_zero) = (Some(count), true);
         (evidence.omits_land, evidence.ranks_skip_land) = (has_exch2, has_exch2);
         if let Some(clause) = exch2::lost_neighbour(set)? {
             evidence.report_loss(&clause);
