@@ -10,7 +10,7 @@ from random_sets import NUMBERS, RandomSet, Writer, decompose, file_format
 
 
 def cut_unevenly(chance, shape):
-    """The boxes of a process grid whose slabs differ in width, in the order of `numpy.ndindex`, and the grid's shape."""
+    """The boxes of an uneven process grid, in the order of `numpy.ndindex`, and the shape of that grid."""
     edges = [[0, *sorted(chance.sample(range(1, n), chance.randint(1, min(2, n - 1)))), n] for n in shape]
     spans = [[slice(*span) for span in itertools.pairwise(line)] for line in edges]
     return list(itertools.product(*spans)), [len(line) for line in spans]
