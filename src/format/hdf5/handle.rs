@@ -47,6 +47,11 @@ impl Id {
         check(returned).map(Self)
     }
 
+    /// A second handle, which keeps the object open after this one is dropped.
+    pub fn share(&self) -> Result<Self, Fault> {
+        locked(|| check(unchecked!(hdf5_sys::h5i::H5Iinc_ref(self.0)))).map(|_| Self(self.0))
+    }
+
     /// Closes it and reports a failure, which matters for whatever was written.
     pub fn close(self) -> Result<(), Fault> {
         let id = std::mem::ManuallyDrop::new(self).0;

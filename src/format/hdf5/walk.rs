@@ -20,9 +20,11 @@ use super::types::KnownTypes;
 use super::{Fault, Input, compat, links, locked, space, storage, values};
 use crate::base::error::Result;
 use crate::base::text;
-use crate::model::{Array, Attribute, Dataset, HashMap, IndexSet, Kind, Object, Region, Tree, path};
+use crate::model::{Array, Attribute, Dataset, HashMap, IndexSet, Kind, Object, Region, Storage, Tree, path};
 
 const DEEPEST_GROUP: usize = 256;
+/// So many objects are kept open until their references can be read. Opening a dataset again costs more than its attributes.
+const MOST_KEPT_OPEN: usize = 256;
 const MOST_BYTES: u64 = 1 << 60;
 const LARGEST_ELEMENT: usize = 64 << 20;
 
@@ -81,19 +83,20 @@ struct Walk<'a> {
     by_address: HashMap<u64, String>,
     /// The label of each committed type without a name, by address.
     unnamed_types: HashMap<u64, Box<str>>,
-    /// The objects that point to others, by reference or by committed type. They are read again once all have a path.
-    unfinished: Vec<usize>,
+    /// The objects that point to others, by reference or by committed type. They are finished once all have a path.
+    unfinished: Vec<(usize, Option<Id>)>,
 }
 
 impl Walk<'_> {
     fn all(&mut self) -> Result<(), Fault> {
         let root = open!(H5Gopen2(self.file.0, c"/".as_ptr(), H5P_DEFAULT));
         self.visit("/".into(), &root, compat::locate(&root)?.1, 0)?;
-        for index in std::mem::take(&mut self.unfinished) {
+        for (index, kept_open) in std::mem::take(&mut self.unfinished) {
             let (path, address) = (self.paths[index].clone(), self.objects[index].address);
-            let id = compat::open_at(self.file, address)?;
+            let id = kept_open.map_or_else(|| compat::open_at(self.file, address), Ok)?;
+            let known = self.objects[index].attributes.to_vec();
             self.objects[index].attributes =
-                self.attributes(&path, &id, None).map_err(|fault| format!("{path}{fault}"))?;
+                self.attributes(&path, &id, known, None).map_err(|fault| format!("{path}{fault}"))?;
             if self.objects[index].dataset().is_some() {
                 let committed =
                     self.committed(&open!(H5Dget_type(id.0)), &path).map_err(|fault| format!("{path}: {fault}"))?;
@@ -108,15 +111,21 @@ impl Walk<'_> {
     fn visit(&mut self, path: String, id: &Id, address: u64, depth: usize) -> Result<(), Fault> {
         let (mut points_elsewhere, reads) = (false, std::mem::take(&mut self.input.backing.state().header_reads));
         let (kind, ordered_attributes) = self.kind(id, &mut points_elsewhere).map_err(|f| format!("{path}: {f}"))?;
-        let attributes =
-            self.attributes(&path, id, Some(&mut points_elsewhere)).map_err(|fault| format!("{path}{fault}"))?;
+        let attributes = self
+            .attributes(&path, id, Vec::new(), Some(&mut points_elsewhere))
+            .map_err(|fault| format!("{path}{fault}"))?;
         let comment = fetch_string(|to, size| unchecked!(H5Oget_comment(id.0, to, size)))?;
         let comment = Some(comment.into_boxed_str()).filter(|comment| !comment.is_empty());
         let (links, fault) = if matches!(kind, Kind::Group { .. }) { links::list(id) } else { (Vec::new(), None) };
         if let Some(fault) = fault {
             return Err(format!("{path}: {fault}"));
         }
-        self.unfinished.extend(points_elsewhere.then_some(self.objects.len()));
+        if points_elsewhere {
+            // An open virtual dataset would keep its sources open too.
+            let is_plain = matches!(&kind, Kind::Dataset(dataset) if matches!(dataset.storage, Storage::Contiguous(_) | Storage::Chunks(_)));
+            let kept_open = (is_plain && self.unfinished.len() < MOST_KEPT_OPEN).then(|| id.share()).transpose()?;
+            self.unfinished.push((self.objects.len(), kept_open));
+        }
         let object = Object { kind, attributes, ordered_attributes, comment, address };
         if !points_elsewhere {
             self.headers.learn(self.input, id, &object, &reads).map_err(|fault| format!("{path}: {fault}"))?;
@@ -183,7 +192,7 @@ impl Walk<'_> {
                     shape,
                     null,
                     creation: Arc::default(),
-                    storage: crate::model::Storage::Unallocated,
+                    storage: Storage::Unallocated,
                 };
                 if dataset.datatype.size() > LARGEST_ELEMENT {
                     return Err(format!(
@@ -206,14 +215,16 @@ impl Walk<'_> {
     }
 
     /// With `points_elsewhere`, gives up at the first attribute that needs another object's path, and sets it.
+    /// `attributes` are those that an earlier call has read.
     fn attributes(
         &mut self,
         path: &str,
         object: &Id,
+        mut attributes: Vec<Attribute>,
         mut points_elsewhere: Option<&mut bool>,
     ) -> Result<Arc<[Attribute]>, Fault> {
-        let mut attributes = Vec::new();
-        for name in attribute_names(object).map_err(|fault| format!(": {fault}"))? {
+        let names = attribute_names(object).map_err(|fault| format!(": {fault}"))?;
+        for name in names.into_iter().skip(attributes.len()) {
             let shown = text::from_bytes(name.to_bytes());
             let mut read = || {
                 let id = open!(H5Aopen(object.0, name.as_ptr(), H5P_DEFAULT));
