@@ -201,3 +201,11 @@ def test_the_output_of_squashoutput_is_no_part(tmp_path):
     write_run(tmp_path)
     squashoutput(tmp_path, outputname="squashed.nc", quiet=True)
     assert len(json.loads(run("merge", tmp_path, "--json").stdout)["sets"]) == 1
+
+
+def test_timers_can_be_kept_by_rank_and_a_lost_first_rank_allowed(tmp_path):
+    parts, _ = write_run(tmp_path)
+    merge(parts, tmp_path / "all.nc", "--per-rank", "wtime*")
+    assert contents(tmp_path / "all.nc")[1]["wtime"][:, 0].tolist() == list(range(6))
+    merge(parts[1:], tmp_path / "some.nc", "--allow-missing")
+    assert contents(tmp_path / "some.nc")[1]["total"].tolist() == [1, 1, 1]

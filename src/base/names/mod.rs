@@ -79,12 +79,9 @@ impl Name {
     /// domain, as in `auxhist2_d01_`, or before MITgcm's iteration, as in `diag2.0000000720.nc`.
     fn end_of_stream_name(&self) -> usize {
         let end = |number: &Range<usize>| {
-            let (before, after) = (&self.text[..number.start], &self.text[number.end..]);
-            match number.len() {
-                2 if before.ends_with("_d") && after.starts_with('_') => Some(number.end),
-                10 if before.ends_with('.') && after == ".nc" => Some(number.start),
-                _ => None,
-            }
+            let is_iteration =
+                number.len() == 10 && self.text[..number.start].ends_with('.') && &self.text[number.end..] == ".nc";
+            if self.is_wrf_domain(number) { Some(number.end) } else { is_iteration.then_some(number.start) }
         };
         self.file_numbers().iter().find_map(end).unwrap_or(0)
     }
@@ -199,8 +196,16 @@ impl Name {
         text::to_path(&text)
     }
 
-    pub fn has_hdf5_extension(&self) -> bool {
+    /// WRF's names have no extension.
+    pub fn suggests_hdf5_or_netcdf(&self) -> bool {
         self.text[self.file_start()..].split('.').skip(1).any(is_extension)
+            || self.file_numbers().iter().any(|number| self.is_wrf_domain(number))
+    }
+
+    /// As in `wrfinput_d01` and `wrfout_d01_2020-01-01`.
+    fn is_wrf_domain(&self, number: &Range<usize>) -> bool {
+        let after = &self.text[number.end..];
+        number.len() == 2 && self.text[..number.start].ends_with("_d") && (after.is_empty() || after.starts_with('_'))
     }
 }
 

@@ -57,7 +57,7 @@ impl Family<'_> {
             return Some(RankNumbers::single(last));
         }
         let is_other_format = |name: &Name| signature(&name.path()) == Signature::Other && name.path().exists();
-        if !first.has_hdf5_extension() && samples(self.names).all(is_other_format) {
+        if !first.suggests_hdf5_or_netcdf() && samples(self.names).all(is_other_format) {
             return None;
         }
         let candidates = if is_evident { last..last + 1 } else { 0..last + 1 };
@@ -135,7 +135,7 @@ impl Family<'_> {
     fn by_single_files(&self, candidates: &Range<usize>, is_evident: bool) -> Option<RankNumbers> {
         let is_damaged = |name: &Name| match signature(&name.path()) {
             Signature::Hdf5 { .. } => scan::one(&name.path()).is_err(),
-            _ => name.has_hdf5_extension() && evidence::is_blank(&name.path()),
+            _ => name.suggests_hdf5_or_netcdf() && evidence::is_blank(&name.path()),
         };
         let (name, stated_rank) = (samples(self.names)
             .find_map(|name| Some((name, self.as_part(&name.path(), is_evident)?))))

@@ -13,7 +13,7 @@ use crate::model::{HashMap, HashSet};
 use crate::ops::provenance::Provenance;
 use crate::ops::session::Session;
 
-/// Among more files than this, only those that are named like HDF5 files are opened.
+/// Among more files than this, only those that are named like HDF5 or netCDF files are opened.
 const MOST_FILES_OF_ANY_NAME: usize = 1000;
 
 pub struct Finished<'a> {
@@ -35,7 +35,7 @@ pub fn find<'a>(
     let files = others.iter().map(|path| (path.clone(), true)).chain(nearby.into_iter().map(|path| (path, false)));
     let mut files = files.filter(|(path, _)| seen.insert(real.path(path))).collect_vec();
     if files.len() > MOST_FILES_OF_ANY_NAME {
-        files.retain(|(path, _)| Name::new(path).has_hdf5_extension());
+        files.retain(|(path, _)| Name::new(path).suggests_hdf5_or_netcdf());
     }
     let read =
         |(path, _): &(PathBuf, bool)| progress::check(session.progress).map(|()| Provenance::read(path).ok().flatten());
