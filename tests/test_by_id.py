@@ -1,7 +1,8 @@
 """Rows that are placed by id, in numbers beyond one block of the index and one tile."""
 
 import numpy as np
-from support import INCONSISTENT, assert_same, merge, read, refused, write_parts
+import pytest
+from support import COMMAND, INCONSISTENT, assert_same, merge, read, refused, run, write_parts
 
 IDS = np.arange(-30_000, 30_000) * 3
 
@@ -33,3 +34,49 @@ def test_one_part_with_many_batches_of_rows(tmp_path):
 def test_copies_that_differ_are_named_with_their_id(tmp_path):
     message = refused(write_mesh(tmp_path, [IDS[:9], IDS[8:20][::-1]], change=1), tmp_path / "out.h5", INCONSISTENT)
     assert all(text in message for text in ["/x[8, 2]", "dump.h5.0", "dump.h5.1", f"the id {IDS[8]}"])
+
+
+def write_scattered(folder, rows, columns, change=0):
+    """Five parts with shuffled ids, of which neighbours share a hundred."""
+    ids = np.random.default_rng(1).permutation(rows)
+
+    def write(file, rank):
+        held = ids[rank * rows // 5 : (rank + 1) * rows // 5 + 100]
+        file.attrs["global_ids"] = "ids"
+        file.create_dataset("ids", data=held, compression="gzip")
+        for name, values in columns.items():
+            file[name] = values[held]
+        if change and rank == 3:
+            file["x"][7] += change
+
+    return write_parts(folder, 5, write), ids
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_scattered_ids_beyond_the_memory_are_sorted_through_a_file(tmp_path, threads):
+    numbers = np.arange(150_000)
+    columns = {
+        "x": numbers[:, None] + np.arange(3.0),
+        "flag": numbers.astype("u1"),
+        "name": numbers.astype("S").astype(object),
+    }
+    parts, _ = write_scattered(tmp_path, len(numbers), columns)
+    merge(parts, tmp_path / "out.h5", "--memory", "1MiB", "--threads", threads)
+    for name, values in {**columns, "ids": numbers}.items():
+        assert read(tmp_path / "out.h5", name).tolist() == values.tolist()
+    assert sorted(tmp_path.iterdir()) == [*parts, tmp_path / "out.h5"]
+
+
+def test_the_parts_are_read_once_however_small_the_memory(tmp_path):
+    parts, _ = write_scattered(tmp_path, 1_000_000, {"x": np.arange(1e6)})
+    # A process counts the bytes that its finished children have read with its own.
+    script = '"$@" && grep rchar /proc/$$/io'
+    line = ["merge", *parts, "-o", tmp_path / "out.h5", "--no-sync", "--verify", "--memory", "2MiB"]
+    bytes_read = int(run(*line, command=["sh", "-c", script, "sh", *COMMAND]).stdout.split()[-1])
+    assert bytes_read < 6 * 16_000_000
+
+
+def test_copies_that_differ_are_named_when_rows_are_sorted(tmp_path):
+    parts, ids = write_scattered(tmp_path, 100_000, {"x": np.arange(1e5)}, change=1)
+    message = refused(parts, tmp_path / "out.h5", INCONSISTENT, "--memory", "1MiB")
+    assert all(text in message for text in ["dump.h5.2", "dump.h5.3", f"the id {ids[60_007]}"])

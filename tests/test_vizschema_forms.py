@@ -24,7 +24,7 @@ def test_the_number_of_cells_may_be_the_index_at_which_a_piece_ends(tmp_path, fi
 
 
 @pytest.mark.parametrize("names", [{}, {"vsPoints": "xyz"}, {"vsPoints0": "x", "vsPoints1": "y"}])
-def test_a_cloud_of_points_is_joined_unless_it_has_cells(tmp_path, names):
+def test_a_cloud_of_points_is_joined_unless_it_has_unknown_members(tmp_path, names):
     lists = list(names.values()) or ["points"]
 
     def write(part, rank):
@@ -40,7 +40,7 @@ def test_a_cloud_of_points_is_joined_unless_it_has_cells(tmp_path, names):
     assert all(read(tmp_path / "out.h5", f"cloud/{name}").T.flat[:3].tolist() == [0, 1, 1] for name in lists)
     for path in parts:
         with h5py.File(path, "a") as part:
-            part["cloud/triangles"] = [[0, 0, 0]]
+            part["cloud/faces"] = [[0, 0, 0]]
     assert "cannot be joined" in refused(parts, tmp_path / "no.h5", INCONSISTENT)
 
 

@@ -72,6 +72,12 @@ impl Staged {
         sys::close(file).map_err(|cause| Error::unwritable(output, cause)).map(|()| staged)
     }
 
+    /// A private file beside the output, which has no name and is gone once it is closed.
+    pub fn nameless(output: &Path) -> Result<File> {
+        let opened = File::options().read(true).write(true).open(&Self::with_mode(output, 0o600)?.path);
+        opened.map_err(|cause| Error::unwritable(output, cause))
+    }
+
     /// Gives the file its name. False if another has taken the name meanwhile and may not be replaced.
     pub fn publish(self, output: &Path, replace: bool) -> Result<bool> {
         match if replace { std::fs::rename(&self.path, output) } else { sys::rename_new(&self.path, output) } {

@@ -57,6 +57,11 @@ impl Budget {
         self.memory - self.for_chunks()
     }
 
+    /// The largest tile of one worker, which may also hold a piece's share of it, and a copy to compare or compress.
+    pub fn for_one_tile(self) -> u64 {
+        self.for_tiles() / 3 / self.threads as u64
+    }
+
     /// The budget that suits both members.
     pub fn shared_with(self, other: Self) -> Self {
         Self {

@@ -5,11 +5,15 @@
 
 mod cholla;
 mod dedalus;
+mod exodus;
 mod gadget;
 mod generic;
+mod ids;
 mod layout;
 mod netcdf;
+mod outline;
 mod recipe;
+mod rows;
 mod set;
 mod vizschema;
 
@@ -17,9 +21,13 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
+pub use exodus::is_named_as_exodus_part;
+pub use ids::{IdIndex, Place};
 pub use netcdf::MitgcmProcesses;
 pub use netcdf::is_marked_as_part;
+pub use outline::Outline;
 pub use recipe::{Blocks, Edit, Evidence, Overlap, Piece, Placement, PlacementKind, Recipe, RowCount, Winner};
+pub use rows::{IndexTarget, Indices, OrderedRows, RowSource};
 pub use set::{Axes, Axis, Selector, Set, Shape};
 pub use vizschema::{holds_vizschema_field, step_of_vizschema_particles};
 
@@ -96,6 +104,7 @@ impl Conventions {
             Box::new(cholla::Cholla),
             Box::new(dedalus::Dedalus),
             Box::new(gadget::Gadget),
+            Box::new(exodus::Exodus),
             Box::new(netcdf::Fms),
             Box::new(netcdf::Nemo),
             Box::new(netcdf::Roms),

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Array, Dims, HashMap, IndexMap, Region};
+use super::{IndexTarget, Indices, OrderedRows, Outline};
+use crate::model::{Array, Dims, HashMap, IndexMap, IndexSet, Region};
 
 #[derive(Debug, Default)]
 pub struct Recipe {
@@ -12,6 +13,10 @@ pub struct Recipe {
     pub placements: HashMap<String, Placement>,
     /// Further datasets, each with the path of the parts' dataset whose copies it stacks by rank.
     pub stacks: IndexMap<String, String>,
+    /// By the dataset's path, those whose values are renumbered.
+    pub indices: HashMap<String, Indices>,
+    /// The merged file's objects and dimensions, if they are not the union of the parts'.
+    pub outline: Option<Outline>,
     /// By the object's path, then the attribute's name. An attribute that is not listed must agree between parts,
     /// unless it is text.
     pub edits: HashMap<String, Vec<(String, Edit)>>,
@@ -23,6 +28,8 @@ pub struct Recipe {
     pub evidence: Evidence,
     /// How the merged file differs from the parts on purpose, where the placements do not show it.
     pub notes: Vec<String>,
+    /// What may be wrong although the set can be merged, each with the objects of which it is said.
+    pub warnings: IndexMap<&'static str, IndexSet<String>>,
     /// Advice to print if the set turns out incomplete.
     pub advice_on_loss: Option<String>,
     /// Advice to print if two blocks disagree about a cell that both own.
@@ -98,6 +105,17 @@ impl Recipe {
         self.stacks.get(path).map_or(path, String::as_str)
     }
 
+    pub fn hold_indices(&mut self, path: &str, indices: Indices) {
+        if let IndexTarget::Dataset(target) = &indices.into {
+            self.need(path, target);
+        }
+        self.indices.insert(path.to_owned(), indices);
+    }
+
+    pub fn warn(&mut self, object: &str, warning: &'static str) {
+        self.warnings.entry(warning).or_default().insert(object.to_owned());
+    }
+
     pub fn need(&mut self, object: &str, needed: &str) {
         self.needs.entry(object.to_owned()).or_default().push(needed.to_owned());
     }
@@ -129,6 +147,8 @@ pub enum Placement {
         ids: String,
         winner: Option<Winner>,
     },
+    /// Rows in an order that the convention has worked out.
+    Ordered(OrderedRows),
     /// Stacked in rank order along a new first axis.
     PerRank,
     /// These values replace those of the parts.
@@ -167,7 +187,7 @@ impl Placement {
             Self::Blocks(Blocks { overlap: Overlap::Sum, .. }) => PlacementKind::Sum,
             Self::Blocks(_) => PlacementKind::Block,
             Self::Rows { .. } => PlacementKind::Rows,
-            Self::ById { .. } => PlacementKind::ById,
+            Self::ById { .. } | Self::Ordered(_) => PlacementKind::ById,
             Self::Replicated => PlacementKind::Replicated,
             Self::PerRank => PlacementKind::PerRank,
             Self::Rebuilt(_) => PlacementKind::Rebuilt,

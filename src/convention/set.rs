@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::{Blocks, Overlap, Piece, Placement, ReadDataset};
 use crate::base::error::Result;
 use crate::base::options::Options;
+use crate::base::workers::Workers;
 use crate::model::path::{self, Globs};
 use crate::model::{Array, Dataset, Dims, HashSet, Holders, IndexSet, Part};
 
@@ -82,6 +83,7 @@ pub struct Set<'a> {
     pub options: &'a Options,
     pub selector: &'a Selector,
     pub read: ReadDataset<'a>,
+    pub workers: &'a Workers,
     /// Most datasets of a set are cut alike, and then share one list of pieces.
     pub known_pieces: RefCell<HashSet<Arc<[Piece]>>>,
 }

@@ -70,7 +70,8 @@ impl Verifier<'_> {
                 .ok_or_else(|| self.differs(format_args!("{path} is missing, or of another type or shape")))?;
             jobs.add_share(placed, TileGrid::by_parts(plan, placed, actual), team, self.progress);
         }
-        let gather = Gather::new(self.plan.clone(), ReadPath::Checking, self.workers);
+        let gather =
+            Gather::new(self.plan.clone(), ReadPath::Checking, self.workers).sorting_beside(self.name, team.size());
         self.workers.run(jobs.threads(self.workers), jobs.count(), |scratch, job| {
             progress::check(self.progress)?;
             let Some((placed, tile)) = jobs.get(job) else { return Ok(()) };
@@ -83,6 +84,7 @@ impl Verifier<'_> {
     fn is_compared(&self, placed: &Placed) -> bool {
         let stands_alone = !placed.is_joined()
             && !placed.is_stacked()
+            && placed.renumbering.is_none()
             && placed.coverage().is_some_and(|coverage| coverage.overlap == Overlap::Equal);
         !self.plan.dataset(placed).is_empty() && (stands_alone || self.scope != Scope::Remains { was_verified: true })
     }
@@ -271,7 +273,7 @@ impl Verifier<'_> {
                     coverage.rivals(&one, owners).first().map(|&piece| coverage.pieces[piece as usize].part)
                 })
             }
-            (_, Some(index)) => index.owner(cell[0]),
+            (_, Some(index)) => index.copies_of(cell[placed.row_axis()]).last().map(|copy| copy.0),
             _ => None,
         };
         let (path, owner) = (self.plan.path(placed), owner.map(|part| &self.plan.parts[part]));

@@ -252,6 +252,11 @@ impl Part {
         read(value).ok_or_else(|| self.fault(format_args!("{object}@{name} is {value}, not {wanted}")))
     }
 
+    /// The most that the file can hold. Deflate shrinks data at most 1032 times.
+    pub fn most_bytes(&self) -> u64 {
+        self.stamp.size.saturating_mul(1100)
+    }
+
     /// A refusal that names this part.
     pub fn fault(&self, what: impl fmt::Display) -> Error {
         Error::inconsistent(format_args!("{self}: {what}")).about(&self.path)

@@ -123,7 +123,17 @@ impl<'a> Session<'a> {
         Plan::new(
             parts,
             companion,
-            Context { convention, options: self.options, selector, pattern, output_name, read, budget, siblings },
+            Context {
+                convention,
+                options: self.options,
+                selector,
+                pattern,
+                output_name,
+                read,
+                workers: &self.workers,
+                budget,
+                siblings,
+            },
         )
     }
 

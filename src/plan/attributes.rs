@@ -32,7 +32,10 @@ pub struct MergedAttributes {
 pub fn merge(draft: &Draft, parts: &[Part], rank_rows: &RankRows) -> Result<MergedAttributes> {
     let (objects, mut merged) = (Holders::new(parts), MergedAttributes::default());
     for path in draft.tree.paths.iter() {
-        let holders = objects.of(path).collect_vec();
+        let holders = match draft.recipe.outline.as_ref().and_then(|outline| outline.origins.get(path)) {
+            Some(origins) => origins.iter().map(|&(part, object)| (part, &parts[part].objects[object])).collect(),
+            None => objects.of(path).collect_vec(),
+        };
         let edits = draft.recipe.edits.get(path).map_or(&[][..], Vec::as_slice);
         let mut merger =
             AttributeMerger { draft, parts, rank_rows, path, holders: &holders, edits, merged: &mut merged };

@@ -40,7 +40,7 @@ impl Plan {
 
 /// The dataset's pieces, if cells that are blank in all of them are blank in the output. In a sum that takes zeros.
 fn coverage_with_blanks<'a>(placed: &'a Placed, output: &Dataset) -> Option<&'a Coverage> {
-    let coverage = placed.coverage()?;
+    let coverage = placed.coverage().filter(|_| placed.renumbering.is_none())?;
     let is_zero = || output.unwritten_value().bytes().iter().all(|&byte| byte == 0);
     (coverage.overlap != Overlap::Sum || is_zero()).then_some(coverage)
 }

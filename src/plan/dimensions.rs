@@ -11,6 +11,9 @@ use crate::model::{Dataset, Dimension, Dimensions, HashMap, IndexMap, Part, UNLI
 
 /// The dimensions of the merged file.
 pub fn merge(draft: &Draft) -> Result<Dimensions> {
+    if let Some(outline) = &draft.recipe.outline {
+        return Ok(outline.dimensions_for(&draft.tree));
+    }
     let distinct = draft.set.parts.iter().dedup_by(|a, b| Arc::ptr_eq(&a.dimensions, &b.dimensions));
     let mut in_parts: IndexMap<&str, Vec<(&Part, Dimension)>> = IndexMap::default();
     for part in distinct {

@@ -3,11 +3,18 @@
 use super::{Draft, Placed};
 use crate::base::error::{Error, Result};
 use crate::base::land_value::LandValue;
+use crate::convention::Placement;
 use crate::model::{Array, Dataset, Datatype, Dims, Part};
 
 /// `is_land` says that the holes are tiles which the code left out, and not lost ones.
 pub fn fill_for(draft: &Draft, placed: &Placed, is_land: bool) -> Result<Array> {
     let path = draft.path(placed);
+    if let Placement::Ordered(_) = placed.placement {
+        // The records that a part lacks read as those of any netCDF variable that was not written.
+        let merged = placed.dataset_in(&draft.tree);
+        let fill = merged.creation.fill.clone().or_else(|| Array::netcdf_default_fill(&merged.datatype));
+        return Ok(fill.unwrap_or_else(|| merged.fill()));
+    }
     let pieces = placed.coverage().filter(|coverage| !coverage.holes.is_empty()).map(|coverage| &coverage.pieces[..]);
     let mut holders = pieces.into_iter().flatten().filter_map(|piece| {
         let part = &draft.set.parts[piece.part];

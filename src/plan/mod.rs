@@ -7,7 +7,7 @@ mod coordinates;
 mod coverage;
 mod dimensions;
 mod holes;
-mod ids;
+mod indices;
 mod objects;
 mod placed;
 mod references;
@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use coverage::Coverage;
-pub use ids::{IdIndex, Row};
+pub use indices::Renumbering;
 pub use objects::describe;
 pub use placed::Placed;
 use placed::RankRows;
@@ -27,7 +27,7 @@ use crate::base::error::{Error, Result};
 use crate::base::names::Pattern;
 use crate::base::options::Options;
 use crate::base::report::Missing;
-use crate::base::workers::Budget;
+use crate::base::workers::{Budget, Workers};
 use crate::convention::{Convention, Piece, ReadDataset, Recipe, Selector, Set};
 use crate::model::{Dataset, Holders, Part, Storage, Tree};
 
@@ -42,6 +42,7 @@ pub struct Context<'a> {
     pub pattern: Option<&'a Pattern>,
     pub output_name: &'a str,
     pub read: ReadDataset<'a>,
+    pub workers: &'a Workers,
     pub budget: Budget,
     pub siblings: &'a Siblings,
 }
@@ -79,9 +80,11 @@ struct Draft<'a> {
 impl<'a> Draft<'a> {
     /// `parts` are those of the set and then its companion.
     fn new(set: &'a Set<'a>, parts: &'a [Part], recipe: &'a Recipe, rows: &'a RankRows) -> Result<Self> {
-        let mut tree = objects::unite(parts, recipe, set.selector)?;
+        let files = recipe.outline.as_ref().map_or(parts, |outline| std::slice::from_ref(&outline.file));
+        let mut tree = objects::unite(files, recipe, set.selector)?;
         let mut resolver = placed::DatasetResolver::new(set, parts, recipe, rows);
-        let placed = resolver.place_all(&mut tree)?;
+        let mut placed = resolver.place_all(&mut tree)?;
+        indices::renumber(recipe, parts, &tree, &mut placed)?;
         let [domain, exclusive] = [&recipe.evidence.domain, &recipe.evidence.exclusive]
             .map(|blocks| blocks.as_ref().map(|blocks| resolver.cover("the grid", blocks)).transpose());
         Ok(Self { set, recipe, tree, placed, domain: domain?, exclusive: exclusive? })
@@ -141,6 +144,7 @@ impl Plan {
             options: context.options,
             selector: context.selector,
             read: context.read,
+            workers: context.workers,
             known_pieces: Default::default(),
         };
         let recipe = context.convention.describe(&set)?;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::{Coverage, IdIndex};
+use super::Coverage;
+use super::indices::Renumbering;
 use crate::base::error::{Error, Result};
-use crate::convention::{Axis, Blocks, Overlap, Piece, Placement, Recipe, Set, Shape, Winner};
+use crate::convention::{Axis, Blocks, IdIndex, Overlap, Piece, Placement, Recipe, RowSource, Set, Shape, Winner};
 use crate::model::sum::can_sum;
 use crate::model::{Array, Dataset, Dims, HashMap, Kind, Part, Region, Storage, Tree, UNLIMITED};
 
@@ -22,6 +23,8 @@ pub struct Placed {
     coverage: Option<Arc<Coverage>>,
     /// Where each row goes, if it is placed by id.
     pub ids: Option<Arc<IdIndex>>,
+    /// If it holds indices, its cells differ from those of the parts, and their bytes cannot be passed on.
+    pub renumbering: Option<Renumbering>,
     pub hole_fill: Array,
 }
 
@@ -36,6 +39,7 @@ impl Placed {
             placement: Placement::Replicated,
             coverage,
             ids: None,
+            renumbering: None,
             hole_fill: Array::zero(&dataset.datatype),
         }
     }
@@ -55,7 +59,26 @@ impl Placed {
 
     /// Whether it is rows, in rank order or by id.
     pub fn is_joined(&self) -> bool {
-        matches!(self.placement, Placement::Rows { .. } | Placement::ById { .. })
+        matches!(self.placement, Placement::Rows { .. } | Placement::ById { .. } | Placement::Ordered(_))
+    }
+
+    /// The axis along which it is joined, or else the first.
+    pub fn row_axis(&self) -> usize {
+        match &self.placement {
+            Placement::Rows { axis } => *axis,
+            Placement::Ordered(rows) => rows.axis,
+            _ => 0,
+        }
+    }
+
+    /// Where the part at a position of [`Self::ids`] has its rows. `None` stands for the dataset's own path.
+    pub fn row_source(&self, position: usize) -> Option<&RowSource> {
+        if let Placement::Ordered(rows) = &self.placement { rows.sources.get(position) } else { None }
+    }
+
+    /// Whether copies of a row may differ.
+    pub fn highest_rank_wins(&self) -> bool {
+        matches!(self.placement, Placement::Ordered(_))
     }
 
     pub fn coverage(&self) -> Option<&Arc<Coverage>> {
@@ -90,7 +113,12 @@ impl Placed {
     /// The datasets that it has cells from, each as the index of a part and a path. `path` is its own.
     pub fn sources<'a>(&'a self, path: &'a str) -> Vec<(usize, &'a str)> {
         let pieces = self.coverage.iter().flat_map(|coverage| coverage.pieces.iter());
-        let by_id = self.ids.iter().flat_map(|index| &index.parts).map(|(part, _)| (*part, path));
+        let by_id = self.ids.iter().flat_map(|index| index.parts.iter().enumerate());
+        let by_id = by_id.filter_map(|(position, rows)| match self.row_source(position) {
+            None => Some((rows.part, path)),
+            Some(RowSource::Dataset(source)) => Some((rows.part, &**source)),
+            Some(RowSource::Constant(_)) => None,
+        });
         pieces.map(|piece| (piece.part, piece.source_path(path))).chain(by_id).collect()
     }
 }
@@ -142,7 +170,8 @@ impl<'a> DatasetResolver<'a> {
         for (object, path) in tree.paths.iter().enumerate() {
             let Kind::Dataset(dataset) = &mut tree.objects[object].kind else { continue };
             let placement = self.placement(path);
-            let mut placed = Placed { object, placement, coverage: None, ids: None, hole_fill: dataset.fill() };
+            let mut placed =
+                Placed { object, placement, coverage: None, ids: None, renumbering: None, hole_fill: dataset.fill() };
             let shape = self.locate_cells(path, &mut placed)?;
             *dataset = self.merged_dataset(path, &placed, shape, dataset)?;
             placed.hole_fill = dataset.fill();
@@ -153,7 +182,7 @@ impl<'a> DatasetResolver<'a> {
 
     fn placement(&self, path: &str) -> Placement {
         match self.set.selector.placement(path).or_else(|| self.recipe.placements.get(path).cloned()) {
-            Some(placement @ (Placement::Rebuilt(_) | Placement::Blocks(_))) => placement,
+            Some(placement @ (Placement::Rebuilt(_) | Placement::Blocks(_) | Placement::Ordered(_))) => placement,
             Some(Placement::Drop) | None => Placement::Replicated,
             // Only the companion file has it.
             _ if self.set.holders(self.recipe.source_of(path)).next().is_none() => Placement::Replicated,
@@ -167,6 +196,10 @@ impl<'a> DatasetResolver<'a> {
         let blocks = match &placed.placement {
             Placement::Rebuilt(array) => return Ok(array.shape.clone().unwrap_or_default()),
             Placement::Blocks(blocks) => blocks.clone(),
+            Placement::Ordered(rows) => {
+                placed.ids = Some(rows.order.clone());
+                return Ok(rows.shape.clone());
+            }
             Placement::PerRank if self.recipe.stacks.contains_key(path) => {
                 let source = self.recipe.source_of(path);
                 self.stack(set.blocks(source, Overlap::Equal, whole)?, Some(source.into()))
@@ -245,7 +278,7 @@ impl<'a> DatasetResolver<'a> {
         let (index, Blocks { mut shape, pieces, .. }) = (self.indices[&key].clone(), self.rows(path, 0)?);
         let mut rows = vec![(0, 0); self.parts.len()];
         pieces.iter().for_each(|piece| rows[piece.part].0 = piece.region.length(0));
-        index.parts.iter().for_each(|(part, ids)| rows[*part].1 = ids.len() as u64);
+        index.parts.iter().for_each(|ids| rows[ids.part].1 = ids.places.len() as u64);
         if let Some((part, (rows, count))) = self.parts.iter().zip(rows).find(|(_, (rows, count))| rows != count) {
             return Err(part.fault(format_args!("{path} has {rows} rows, but {ids} has {count} ids")));
         }

@@ -21,6 +21,8 @@ pub fn warnings(draft: &Draft, completeness: &Completeness, unexpected: &[String
         warnings
             .push(format!("these differ by rank, and the first rank's value is kept: {}", listed(unexpected.iter())));
     }
+    let stated = draft.recipe.warnings.iter();
+    warnings.extend(stated.map(|(warning, objects)| format!("{warning}: {}", listed(objects.iter()))));
     let unwritten = draft.placed.iter().filter_map(|placed| unwritten_piece(draft, placed)).collect_vec();
     if !unwritten.is_empty() {
         warnings

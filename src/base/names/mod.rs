@@ -86,6 +86,15 @@ impl Name {
         self.file_numbers().iter().find_map(end).unwrap_or(0)
     }
 
+    /// The number of parts and the rank, if the name ends in them as Exodus's do: `out.e.16.03`.
+    pub fn count_and_rank(&self) -> Option<(u64, u64)> {
+        let [.., count, rank] = self.file_numbers() else { return None };
+        let fits = rank.end == self.text.len()
+            && &self.text[count.end..rank.start] == "."
+            && self.text[..count.start].ends_with('.');
+        Some((self.value(count), self.value(rank))).filter(|(count, rank)| fits && rank < count)
+    }
+
     /// The number of an MITgcm tile, as in `grid.t003.nc`.
     pub fn tile_number(&self) -> Option<Range<usize>> {
         let number = self.file_numbers().last()?;

@@ -3,6 +3,7 @@
 //! A *mark* is an attribute that places datasets, such as `global_offset`, on a dataset or on a group above it.
 
 mod blocks;
+mod indices;
 mod lookup;
 mod marks;
 mod placer;
@@ -124,6 +125,7 @@ impl Convention for Generic {
         recipe.advice_on_loss = advice(&grids);
         recipe.advice_on_overlap = Some("if it is a ghost in one of them, --ghost drops those layers");
         tidy::drop_used_marks(set, &self.layout, &placer.used_marks, &mut recipe);
+        indices::note(set, &self.layout, &mut recipe);
         tidy::edit_attributes(set, &self.layout, &mut recipe);
         // Beside datasets that fill the grid, one that is empty everywhere is just empty.
         if !grids.is_empty() {

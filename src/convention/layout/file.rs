@@ -54,6 +54,8 @@ pub struct RuleKeys {
     pub global_ids: Option<String>,
     pub owner_ranks: Option<String>,
     pub ghost_flags: Option<String>,
+    pub indices_into: Option<String>,
+    pub no_index: Option<i64>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -119,7 +121,8 @@ impl RuleKeys {
         let position = first_given!(global_offset, grid_coords);
         let of_blocks = position
             .or(first_given!(global_shape, local_shape, ghost, offset_includes_ghost, shared_plane))
-            .or(first_given!(index_base, axis_order, axes));
+            .or(first_given!(index_base).filter(|_| self.indices_into.is_none()))
+            .or(first_given!(axis_order, axes));
         let (of_rows, of_ids) = (first_given!(concat_axis), first_given!(global_ids, owner_ranks, ghost_flags));
         let idle = match self.placement {
             None => None,
@@ -139,6 +142,12 @@ impl RuleKeys {
             "`global_offset` and `grid_coords` both give the position; keep one"
         } else if self.owner_ranks.is_some() && self.ghost_flags.is_some() {
             "`owner_ranks` and `ghost_flags` both say which copy counts; keep one"
+        } else if self.indices_into.is_some()
+            && !matches!(self.placement, Some(PlacementKind::Rows | PlacementKind::ById | PlacementKind::Block))
+        {
+            "`indices_into` goes in a [[datasets]] whose placement is rows, by_id or block"
+        } else if self.no_index.is_some() && self.indices_into.is_none() {
+            "`no_index` needs `indices_into`"
         } else if self.index_base.is_some_and(|base| base > 1) {
             "`index_base` is 0 or 1"
         } else if self.axes.as_ref().is_some_and(|axes| axes.is_empty() || !axes.iter().all_unique()) {

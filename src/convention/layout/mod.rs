@@ -52,6 +52,9 @@ pub struct Rule {
     /// Without these, the attributes name the datasets.
     pub global_ids: Option<String>,
     pub winner: Option<Winner>,
+    /// The dataset whose rows the values count, from `index_base`.
+    pub indices_into: Option<String>,
+    pub no_index: Option<i64>,
 }
 
 impl Layout {
@@ -97,6 +100,8 @@ impl Rule {
             concat_axis: NumberSource::by_default("concat_axis"),
             global_ids: None,
             winner: None,
+            indices_into: None,
+            no_index: None,
         }
     }
 
@@ -114,6 +119,7 @@ impl Rule {
             _ if self.method == Some(PlacementKind::Sum) => (NumberSource::default(), false),
             _ => (self.position, self.is_on_grid),
         };
+        (self.indices_into, self.no_index) = (keys.indices_into, keys.no_index);
         self.global_ids = keys.global_ids.or(self.global_ids);
         self.winner = keys.owner_ranks.map(Winner::Owner).or(keys.ghost_flags.map(Winner::GhostFlag)).or(self.winner);
         self

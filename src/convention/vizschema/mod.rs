@@ -4,11 +4,13 @@ mod bounds;
 mod line;
 mod mesh;
 mod pieces;
+mod unstructured;
 
 use std::sync::Arc;
 
 use itertools::{Itertools, izip};
 use mesh::Mesh;
+use unstructured::Unstructured;
 
 use super::{Convention, Edit, Placement, Recipe, Set};
 use crate::base::error::Result;
@@ -18,20 +20,6 @@ use crate::model::{Array, IndexMap, IndexSet, Part, path};
 const DEFINING: [&str; 6] = ["vsType", "vsKind", "vsMesh", "vsIndexOrder", "vsCentering", "vsLabels"];
 /// The running count of particles, rank by rank.
 const ROW_ENDS: &str = "ptclEnds";
-/// The attributes of an unstructured mesh that name its points: one table, or one list per axis.
-const POINTS: [&str; 4] = ["vsPoints", "vsPoints0", "vsPoints1", "vsPoints2"];
-/// Those that name its cells.
-const CONNECTIVITY: [&str; 9] = [
-    "vsLines",
-    "vsPolygons",
-    "vsTriangles",
-    "vsQuadrilaterals",
-    "vsPolyhedra",
-    "vsTetrahedrals",
-    "vsPyramids",
-    "vsPrisms",
-    "vsHexahedrals",
-];
 
 pub struct VizSchema;
 
@@ -158,28 +146,11 @@ impl<'a> TypedObjects<'a> {
             self.named_by(path, "vsMesh").into_iter().for_each(|(mesh, _)| recipe.need(path, mesh));
         }
         for mesh in self.of_type("mesh") {
-            let coordinates = [pieces::axis_datasets(self.set, mesh), self.points_of(mesh)].concat();
-            coordinates.iter().for_each(|dataset| recipe.need(mesh, dataset));
+            pieces::axis_datasets(self.set, mesh).iter().for_each(|dataset| recipe.need(mesh, dataset));
+            let unstructured = Unstructured::find(self.set, mesh);
+            unstructured.iter().flat_map(Unstructured::datasets).for_each(|dataset| recipe.need(mesh, dataset));
         }
         self.of_type("variableWithMesh").for_each(|species| recipe.need(species, &Set::beside(species, ROW_ENDS)));
-    }
-
-    /// The datasets of coordinates, if the mesh is a cloud of points: unstructured, and without cells.
-    fn points_of(&self, mesh: &str) -> Vec<String> {
-        let set = self.set;
-        if text(set, mesh, "vsKind").as_deref() != Some("unstructured") {
-            return Vec::new();
-        }
-        let mut names = POINTS.iter().filter_map(|name| text(set, mesh, name)).collect_vec();
-        if names.is_empty() {
-            names.push("points".into());
-        }
-        let find = |name: &String| set.parts.iter().find_map(|part| part.follow(&path::resolve(mesh, name)));
-        let points = names.iter().filter_map(find).collect_vec();
-        let mut members = set.objects.paths().filter(|path| path::parent(path) == Some(mesh));
-        let has_cells = CONNECTIVITY.iter().any(|name| text(set, mesh, name).is_some())
-            || members.any(|path| !self.types.contains_key(path) && !points.iter().any(|own| own == path));
-        if has_cells { Vec::new() } else { points }
     }
 
     fn place_fields(&self, recipe: &mut Recipe) -> Result<()> {
@@ -188,7 +159,9 @@ impl<'a> TypedObjects<'a> {
         for field in self.datasets_of_type("variable") {
             match self.named_by(field, "vsMesh") {
                 Some((mesh, "mesh")) => fields[mesh].push(field),
-                Some((species, "variableWithMesh")) => self.place_column(field, species, recipe)?,
+                Some((species, "variableWithMesh")) => {
+                    self.place_column((field, row_axis(set, field)?), (species, row_axis(set, species)?), recipe)?
+                }
                 _ => {
                     if let Some((_, part, _)) = set.holders(field).nth(1) {
                         let error = part.fault(format_args!("{field}@vsMesh names no mesh in the file"));
@@ -202,11 +175,8 @@ impl<'a> TypedObjects<'a> {
         let has_particles = self.datasets_of_type("variableWithMesh").next().is_some();
         let (mut has_blocks, mut hides_gaps) = (false, false);
         for (&path, fields) in &fields {
-            let points = self.points_of(path);
-            if let Some(first) = points.first() {
-                let columns = points.iter().map(String::as_str).chain(fields.iter().copied());
-                let mut columns = columns.filter(|column| self.datasets.contains(column));
-                columns.try_for_each(|column| self.place_column(column, first, recipe))?;
+            if let Some(mesh) = Unstructured::find(set, path) {
+                self.place_unstructured(path, &mesh, fields, recipe)?;
                 continue;
             }
             let mut named = fields.iter().chain([&path]).filter_map(|object| self.named_by(object, "vsLimits"));
@@ -223,9 +193,14 @@ impl<'a> TypedObjects<'a> {
         Ok(())
     }
 
-    /// A variable on particles has a row for each, or its values would belong to other particles.
-    fn place_column(&self, path: &str, species: &str, recipe: &mut Recipe) -> Result<()> {
-        let (axis, theirs) = (row_axis(self.set, path)?, row_axis(self.set, species)?);
+    /// A variable on particles, points or cells has a row for each, or its values would belong to others. Both
+    /// datasets come with the axis of their rows.
+    fn place_column(
+        &self,
+        (path, axis): (&str, usize),
+        (species, theirs): (&str, usize),
+        recipe: &mut Recipe,
+    ) -> Result<()> {
         recipe.place(path, Placement::Rows { axis });
         for part in self.set.parts {
             let (rows, particles) = (rows_in(part, path, axis), rows_in(part, species, theirs));

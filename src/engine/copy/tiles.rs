@@ -6,14 +6,13 @@ use std::ops::Range;
 use itertools::izip;
 use smallvec::smallvec;
 
+use crate::engine::gather::RowStrategy;
 use crate::model::{Dataset, Dims, Region, Storage};
 use crate::plan::{Placed, Plan};
 
 /// Small enough to be written while it is still in the processor's cache.
 pub const GOOD_TILE: u64 = 1 << 20;
 const SMALLEST_TILE: u64 = 64 << 10;
-/// A worker may hold a tile, a piece's share of it, and a copy to compare or compress.
-const BUFFERS_PER_WORKER: u64 = 3;
 
 /// The tiles of one dataset, numbered in the order in which to take them.
 #[derive(PartialEq)]
@@ -39,8 +38,8 @@ impl TileGrid {
         Self::in_panels(plan, placed, output, &plan.dataset(placed).shape, with_copies(plan))
     }
 
-    /// For tiles that are written just as they were filled, from parts without chunks to decode. Each tile of rows by
-    /// id may read all parts again, so those take all the memory.
+    /// For tiles that are written just as they were filled, from parts without chunks to decode. Rows by id may need
+    /// large tiles, so those may take all the memory.
     pub fn in_place(plan: &Plan, placed: &Placed, output: &Dataset) -> Self {
         let room = if placed.ids.is_some() { plan.budget.memory } else { with_copies(plan) };
         Self::in_panels(plan, placed, output, &plan.dataset(placed).shape, room)
@@ -88,8 +87,13 @@ impl TileGrid {
             let touched = placed.coverage().zip(first).map(|(coverage, first)| coverage.touching(&first));
             touched.into_iter().flatten().filter(|(piece, common)| piece.region != *common).count() as u64
         };
+        let (least_tile, bucket) = match placed.ids.as_ref().map(|index| RowStrategy::choose(plan, placed, index)) {
+            Some(RowStrategy::Direct { least_tile }) => (least_tile, 0),
+            Some(RowStrategy::Sorted { bucket, .. }) => (0, bucket),
+            None => (0, 0),
+        };
         let mut bytes = GOOD_TILE.min(largest);
-        while bytes < largest && (placed.ids.is_some() || pieces_cut(bytes) * good_read > bytes) {
+        while bytes < largest && (bytes < least_tile || pieces_cut(bytes) * good_read > bytes) {
             bytes = (2 * bytes).min(largest);
         }
         let tile = grown(&unit, extent, bytes / weight);
@@ -106,8 +110,8 @@ impl TileGrid {
                 *widest = widest.div_ceil(2);
             }
         }
-        let shares_chunks = source_chunk.is_some() || !output.creation.filters.is_empty();
-        let bytes = cells(&tile).max(source_chunk.map_or(0, |chunk| cells(&chunk))).saturating_mul(weight);
+        let shares_chunks = source_chunk.is_some() || bucket > 0 || !output.creation.filters.is_empty();
+        let bytes = cells(&tile).max(source_chunk.map_or(0, |chunk| cells(&chunk))).saturating_mul(weight).max(bucket);
         let listed = few_written(plan, placed, output, &tile);
         Self {
             whole,
@@ -151,7 +155,7 @@ impl TileGrid {
 }
 
 fn with_copies(plan: &Plan) -> u64 {
-    plan.budget.for_tiles() / BUFFERS_PER_WORKER
+    plan.budget.for_one_tile() * plan.budget.threads as u64
 }
 
 fn cells(shape: &[u64]) -> u64 {

@@ -1,20 +1,26 @@
 //! Puts the pieces that touch a region together, as their placement says.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use itertools::Itertools;
 
+use super::sorter::Sorter;
 use super::{Canvas, PartDataset, ReadPath, Reader, Scratch, Unit};
 use crate::base::error::{Error, Result};
 use crate::base::workers::Workers;
 use crate::convention::{Overlap, Piece, Placement};
 use crate::model::{Array, Data, Dims, Region, Value, sum};
-use crate::plan::{Coverage, IdIndex, Placed, Plan, Row};
+use crate::plan::{Coverage, Placed, Plan};
 
 /// The global arrays of a planned set.
 pub struct Gather {
     pub plan: Arc<Plan>,
     pub reader: Reader,
+    pub(super) sorter: Option<Sorter>,
+    /// The datasets in which copies of a row differed, where that is allowed, by their index in the tree.
+    pub(super) outvoted: Mutex<BTreeSet<usize>>,
 }
 
 /// Cells that several pieces own, and what the first of those holds.
@@ -26,7 +32,13 @@ struct Contest<U> {
 
 impl Gather {
     pub fn new(plan: Arc<Plan>, read_path: ReadPath, workers: &Workers) -> Self {
-        Self { plan, reader: Reader::new(read_path, workers) }
+        Self { plan, reader: Reader::new(read_path, workers), sorter: None, outvoted: Mutex::default() }
+    }
+
+    /// For going through whole datasets, which a team of so many members shares. Rows with scattered ids are then
+    /// sorted, through a temporary file beside the output if need be.
+    pub fn sorting_beside(self, output: &Path, members: usize) -> Self {
+        Self { sorter: Some(Sorter::new(&self.plan, output, members)), ..self }
     }
 
     /// The cells `region` of a dataset, with the fill value in its holes.
@@ -98,17 +110,11 @@ impl Gather {
         scratch: &mut Scratch,
     ) -> Result<Vec<U>> {
         let (local, owned) = (placed.in_part(piece, region), placed.in_part(piece, &piece.region));
-        self.read_part(self.source(placed, piece)?, &local, Some(&owned), scratch)
-    }
-
-    fn read_part<U: Unit>(
-        &self,
-        source: PartDataset,
-        local: &Region,
-        owned: Option<&Region>,
-        scratch: &mut Scratch,
-    ) -> Result<Vec<U>> {
-        let mut units = self.reader.read_new(source, local, owned, scratch)?;
+        let source = self.source(placed, piece)?;
+        if let Some(renumbering) = &placed.renumbering {
+            return self.read_renumbered(renumbering, source, &local, scratch).map(U::from_data);
+        }
+        let mut units = self.reader.read_new(source, &local, Some(&owned), scratch)?;
         if source.dataset.datatype.has_references() {
             U::as_values(&mut units).iter_mut().try_for_each(|value| self.plan.relocate(source.key, value))?;
         }
@@ -138,12 +144,12 @@ impl Gather {
             }
         }
         visits.sort_unstable();
-        let has_references = self.plan.dataset(placed).datatype.has_references();
+        let is_changed = self.plan.dataset(placed).datatype.has_references() || placed.renumbering.is_some();
         for visits in visits.chunk_by(|a, b| a.0 == b.0) {
             let piece = &coverage.pieces[visits[0].0 as usize];
             let Some(common) = piece.region.intersection(region) else { continue };
             let mut canvas = to.narrowed(region, &common);
-            if visits.iter().all(|visit| visit.1.is_none()) && !has_references {
+            if visits.iter().all(|visit| visit.1.is_none()) && !is_changed {
                 let (local, owned) = (placed.in_part(piece, &common), placed.in_part(piece, &piece.region));
                 let canvas = &mut if placed.is_stacked() { canvas.without_first_axis() } else { canvas };
                 self.reader.read(self.source(placed, piece)?, &local, Some(&owned), canvas, scratch)?;
@@ -203,69 +209,6 @@ impl Gather {
         Ok(())
     }
 
-    fn paint_rows<U: Unit>(
-        &self,
-        placed: &Placed,
-        index: &IdIndex,
-        region: &Region,
-        to: &mut Canvas<U>,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
-        const LARGEST_READ: u64 = 256 << 10;
-        let dataset = self.plan.dataset(placed);
-        let row_bytes = (dataset.bytes() / dataset.shape[0]).max(1);
-        let (most_skipped, most_read) = (self.reader.cheap_gap / row_bytes, LARGEST_READ / row_bytes);
-        let (row, width) = (region.with_axis(0, 0, 1), to.width());
-        let row_units = row.cells() as usize * width;
-        // Rows are gathered in one piece, even if `to` is a box in a wider array.
-        let mut spare = Vec::new();
-        let units = match to.contiguous(&region.shape()) {
-            Some(units) => units,
-            None => {
-                spare.resize(region.cells() as usize * width, U::default());
-                &mut spare
-            }
-        };
-        for (part, rows) in index.rows_in(region.start[0]..region.end[0]) {
-            let source = PartDataset::find(part, &self.plan.parts[part], self.plan.path(placed))?;
-            let mut rows = &rows[..];
-            while let Some(first) = rows.first() {
-                let is_apart = |pair: &[Row]| {
-                    pair[1].local - pair[0].local > most_skipped + 1 || pair[1].local - first.local >= most_read
-                };
-                let run;
-                (run, rows) = rows.split_at(rows.windows(2).position(is_apart).map_or(rows.len(), |last| last + 1));
-                let span = region.with_axis(0, first.local, run[run.len() - 1].local + 1);
-                let read = self.read_part::<U>(source, &span, None, scratch)?;
-                for &copy in run {
-                    let mine = &read[(copy.local - first.local) as usize * row_units..][..row_units];
-                    let slot = &mut units[(copy.global() - region.start[0]) as usize * row_units..][..row_units];
-                    if !copy.is_repeat() {
-                        slot.clone_from_slice(mine);
-                    } else if slot != mine {
-                        let cells = region.with_axis(0, copy.global(), copy.global() + 1);
-                        let first = (index.owner(copy.global()).unwrap_or(part), &*slot);
-                        let id = self.id_of(index, part, copy)?;
-                        return Err(self.disagreement(placed, &cells, first, (part, mine)).hint(format_args!(
-                            "both hold the id {id}; name an owner or ghost-flag dataset to say which copy counts"
-                        )));
-                    }
-                }
-            }
-        }
-        if !spare.is_empty() {
-            to.copy_from(&spare, region, region);
-        }
-        Ok(())
-    }
-
-    fn id_of(&self, index: &IdIndex, part: usize, row: Row) -> Result<Array> {
-        let ids = PartDataset::find(part, &self.plan.parts[part], &index.path)?;
-        let cell = ids.dataset.whole().with_axis(0, row.local, row.local + 1);
-        let data = Data::Flat(self.reader.read_new(ids, &cell, None, &mut Scratch::default())?);
-        Ok(Array { datatype: ids.dataset.datatype.clone(), shape: Some(Dims::new()), data })
-    }
-
     /// The first cell at which two arrays of `cells` differ, and the value of each there.
     pub fn first_difference<U: Unit>(
         &self,
@@ -285,7 +228,7 @@ impl Gather {
         Some((cells.cell_at(index as u64), [pair.0, pair.1].map(value)))
     }
 
-    fn disagreement<U: Unit>(
+    pub(super) fn disagreement<U: Unit>(
         &self,
         placed: &Placed,
         cells: &Region,

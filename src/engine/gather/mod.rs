@@ -4,7 +4,11 @@ mod cache;
 mod canvas;
 mod fill;
 mod reader;
+mod rows;
+mod sorter;
+mod spill;
 
 pub use canvas::{Canvas, Unit};
 pub use fill::Gather;
 pub use reader::{PartDataset, ReadPath, Reader, Scratch, read_whole};
+pub use sorter::RowStrategy;

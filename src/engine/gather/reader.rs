@@ -339,11 +339,9 @@ impl Scratch {
 
 /// The whole of a dataset, for the few that planning has to look into.
 pub fn read_whole(part: &Part, path: &str, workers: &Workers) -> Result<Array> {
-    /// Deflate shrinks data at most 1032 times.
-    const BEST_RATIO: u64 = 1100;
     let source = PartDataset::find(0, part, path)?;
     let (dataset, reader, scratch) = (source.dataset, Reader::new(ReadPath::Tuned, workers), &mut Scratch::default());
-    if dataset.bytes() > workers.memory.max(part.stamp.size.saturating_mul(BEST_RATIO)) {
+    if dataset.bytes() > workers.memory.max(part.most_bytes()) {
         return Err(part.fault(format_args!("{path} describes the decomposition, but is far larger than the file")));
     }
     let whole = dataset.whole();

@@ -20,6 +20,7 @@ impl RawChunks<'_> {
         let is_raw =
             matches!(source.storage, Storage::Chunks(_) | Storage::UnlistedChunks) && source.datatype.is_flat();
         if !is_raw
+            || placed.renumbering.is_some()
             || source.creation.chunk != output.chunk
             || !codec::interchangeable(&source.creation.filters, &output.filters)
         {

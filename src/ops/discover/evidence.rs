@@ -55,6 +55,12 @@ pub fn identity(part: &Part, session: &Session) -> Option<Identity> {
     Some(convention.identify(part, &|part, path| session.read_whole(part, path)).unwrap_or_default())
 }
 
+/// Whether the last two numbers of a name both belong to the rank, as in Exodus's `out.e.16.03`.
+pub fn ends_in_count_and_rank(name: &Name) -> bool {
+    name.count_and_rank().is_some()
+        && scan::one(&name.path()).is_ok_and(|part| convention::is_named_as_exodus_part(&part) && !is_output(&part))
+}
+
 pub fn is_output(part: &Part) -> bool {
     part.attribute("/", PROVENANCE).is_some()
 }

@@ -51,6 +51,9 @@ impl Family<'_> {
     pub fn find_rank(&self) -> Option<RankNumbers> {
         let first = &self.names[0];
         let last = first.rank_candidates().len().checked_sub(1)?;
+        if samples(self.names).any(evidence::ends_in_count_and_rank) {
+            return Some(RankNumbers { numbers: last - 1..last + 1, is_ambiguous: false });
+        }
         let may_be_nested = self.names.iter().all(Name::may_be_nested_grid);
         let is_evident = first.evident_rank().is_some() && !may_be_nested;
         if is_evident && !self.pairs(last).is_empty() {

@@ -98,7 +98,7 @@ pub fn has_only_gained_records(plan: &Arc<Plan>, old: &Part, session: &Session, 
     }
     let (workers, convention) = (&session.workers, session.conventions.detect(&plan.parts)?);
     let compare_share = || {
-        let gather = Gather::new(plan.clone(), ReadPath::Checking, workers);
+        let gather = Gather::new(plan.clone(), ReadPath::Checking, workers).sorting_beside(&old.path, team.size());
         let scratch = &mut Scratch::default();
         for (turn, placed) in plan.placed.iter().enumerate() {
             let source = PartDataset::find(plan.parts.len(), old, plan.path(placed))?;

@@ -21,7 +21,7 @@ use crate::engine::verify::Scope;
 use crate::format::Output;
 use crate::model::{PROVENANCE, Part, Stamp};
 use crate::ops::provenance::{Provenance, RebasedLink};
-use crate::plan::Plan;
+use crate::plan::{Placed, Plan};
 
 /// A whole set that is ready to be written.
 pub struct Prepared {
@@ -68,7 +68,7 @@ impl SetMerge<'_> {
         root.attributes = root.attributes.iter().cloned().chain([record.attribute()]).collect();
         session.progress.planned((record.bytes / team.size() as u64).saturating_mul(1 + u64::from(record.verified)));
         let (workers, progress) = (&session.workers, session.progress);
-        let gather = Gather::new(plan.clone(), ReadPath::of(options), workers);
+        let gather = Gather::new(plan.clone(), ReadPath::of(options), workers).sorting_beside(output, team.size());
         let raw_chunks = Copier {
             gather: &gather,
             workers,
@@ -79,6 +79,9 @@ impl SetMerge<'_> {
             sync: !options.no_sync,
         }
         .run(team)?;
+        if plan.placed.iter().any(Placed::highest_rank_wins) {
+            report.warnings.extend(gather.warning_of_outvoted(team.collect(Phase::Copy, || Ok(gather.outvoted()))?));
+        }
         drop(gather);
         let verify = || {
             // Drop the cached pages, so that the verification reads what the storage holds.
