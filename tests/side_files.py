@@ -56,6 +56,29 @@ def fms_trajectories(folder, form, ranks=(2, 3, 7), date=""):
     return paths(folder, pattern, ranks), {"lon": np.arange(sum(counts), dtype="f8")}
 
 
+def fms_land(folder, form, face=1, first=0, is_counted=True, cohorts=((8, 2), (), (5,))):
+    """The second of three ranks has no points, and so writes one with the index -1."""
+    pattern, ranks = f"soil.res.tile{face}.nc.{{:04d}}", range(first, first + 3)
+    lists = {"tile_index": [(9, 0, 4), (), (3, 7, 11)], "cohort_index": cohorts}
+
+    def variables(tiles, cohorts):
+        tiles, cohorts = np.int32(tiles or [-1]), np.int32(cohorts or [-1])
+        soil = face + np.arange(6.0).reshape(2, 3, 1) * tiles
+        return {"tile_index": tiles, "cohort_index": cohorts, "frac": tiles / 16, "soil": soil, "height": cohorts / 2}
+
+    for rank, file in create(folder, pattern, ranks, form):
+        own = variables(*(points[rank - first] for points in lists.values()))
+        mark(file, **({"NumFilesInSet": 3} if is_counted else {}))
+        put(file, "lon", "lon", range(4))
+        put(file, "tile_index", "tile_index", own["tile_index"], "i4", compress="tile lat lon")
+        put(file, "cohort_index", "cohort_index", own["cohort_index"], "i4", compress="cohort tile lat lon")
+        put(file, "frac", "tile_index", own["frac"])
+        put(file, "soil", "time* zfull tile_index", own["soil"])
+        put(file, "height", "cohort_index", own["height"])
+    whole = variables(*(sorted(point for own in points for point in own) for points in lists.values()))
+    return paths(folder, pattern, ranks), whole | {"lon": np.arange(4.0)}
+
+
 def nemo_bergs(folder, form, counts=(0, 2, 5)):
     pattern, calving = "ORCA2_icebergs_00000010_restart_{:04d}.nc", np.arange(36.0).reshape(3, 12)
     for rank, file in create(folder, pattern, range(3), form):

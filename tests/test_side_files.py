@@ -1,6 +1,7 @@
 """Icebergs, compressed land, XIOS files with several grids and ROMS extracts. libnetcdf is the judge."""
 
 import json
+import shutil
 
 import netCDF4
 import numpy as np
@@ -10,6 +11,7 @@ from netcdf_sets import assert_same_netcdf, change, contents, fms, remove_variab
 from support import INCOMPLETE, INCONSISTENT, assert_same, merge, refused, run
 
 MERGED_NAMES = {
+    side_files.fms_land: "soil.res.tile1.nc",
     side_files.fms_bergs: "icebergs.res.nc",
     side_files.fms_trajectories: "iceberg_trajectories.nc",
     side_files.nemo_bergs: "ORCA2_icebergs_00000010_restart.nc",
@@ -53,7 +55,7 @@ def test_one_command_merges_a_folder_with_all_side_files(tmp_path, form):
 def test_parts_are_deleted_only_if_their_number_is_known(tmp_path, form, write):
     parts, whole = write(tmp_path, form)
     flags = ["merge", tmp_path, "--delete-inputs", "--finished"]
-    if write not in (side_files.fms_bergs, side_files.nemo_bergs, side_files.roms_extract):
+    if write in (side_files.fms_trajectories, side_files.nemo_trajectories, side_files.xios_grids):
         assert "--expect-parts" in run(*flags, code=INCOMPLETE).stderr
         assert all(part.exists() for part in parts)
         flags += ["--expect-parts", len(parts)]
@@ -112,6 +114,53 @@ def test_whole_trajectories_of_several_periods_are_not_parts(tmp_path, form):
         )
         side_files.fms_trajectories(tmp_path, form, (0,))[0][0].rename(tmp_path / f"{step}.iceberg_trajectories.nc")
     assert "no set of parts" in run("merge", tmp_path, code=INCOMPLETE).stderr
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_each_face_of_the_land_is_a_set_even_without_a_count(tmp_path, form, first):
+    faces = {face: side_files.fms_land(tmp_path, form, face, first, is_counted=False) for face in (1, 2)}
+    assert [report["proved_complete"] for report in merge_folder(tmp_path)] == [False, False]
+    for face, (_, whole) in faces.items():
+        assert_holds(tmp_path / f"soil.res.tile{face}.nc", whole)
+
+
+def test_whole_faces_of_the_land_are_not_parts(tmp_path, form):
+    for face in 1, 2:
+        parts = side_files.fms_land(tmp_path, form, face, is_counted=False)[0]
+        parts.pop(2 * face - 2).rename(tmp_path / f"soil.res.tile{face}.nc")
+        for part in parts:
+            part.unlink()
+    assert "no set of parts" in run("merge", tmp_path, code=INCOMPLETE).stderr
+
+
+def test_a_list_without_any_point_keeps_one_stand_in(tmp_path, form):
+    parts, whole = side_files.fms_land(tmp_path, form, cohorts=((), (), ()))
+    merge(parts, tmp_path / "out.nc")
+    assert_holds(tmp_path / "out.nc", whole)
+
+
+def test_a_copy_in_the_place_of_a_lost_land_part_is_refused(tmp_path, form):
+    parts = side_files.fms_land(tmp_path, form)[0]
+    shutil.copy(parts[0], parts[2])
+    assert "the point 0 of /tile_index" in refused(parts, tmp_path / "out.nc", INCONSISTENT)
+
+
+def test_a_land_part_without_a_variable_or_with_another_record_is_refused(tmp_path, form):
+    parts = side_files.fms_land(tmp_path, form)[0]
+    with change(parts[2]) as part:
+        part["soil"][2] = 0
+    assert "/soil" in refused(parts, tmp_path / "out.nc", INCONSISTENT)
+    remove_variable(parts[2], "frac")
+    assert "/frac has 0 points" in refused(parts, tmp_path / "out.nc", INCONSISTENT)
+
+
+def test_tiles_may_each_hold_a_whole_compressed_list(tmp_path, form):
+    tiles = fms(tmp_path / "run", form=form)
+    for path in [*tiles.parts, tiles.whole]:
+        with change(path) as file:
+            side_files.put(file, "station", "station", [7, 2], "i4", compress="yt xt")
+    merge(tiles.parts, tmp_path / tiles.whole.name)
+    assert_same_netcdf(tmp_path / tiles.whole.name, tiles.whole)
 
 
 def test_xios_may_count_from_one(tmp_path, form):

@@ -98,6 +98,13 @@ impl IdIndex {
         Self::with_ghosts(name, ids, &[])
     }
 
+    /// Takes the places that a convention has worked out, by the index of their part.
+    pub fn of_places(name: &str, places: Vec<Vec<Place>>, rows: u64) -> Self {
+        let with_rows = places.into_iter().enumerate().filter(|(_, places)| !places.is_empty());
+        let parts = with_rows.map(|(part, places)| PartRows::new(part, places)).collect();
+        Self { path: name.to_owned(), parts, rows, orphan: None }
+    }
+
     /// `ghosts` has, for each list of ids, the position and the id of each copy that does not count.
     fn with_ghosts(path: &str, ids: Vec<(usize, Vec<u64>)>, ghosts: &[Vec<(usize, u64)>]) -> Self {
         let (parts, mut places): (Vec<usize>, Vec<Vec<u64>>) = ids.into_iter().unzip();

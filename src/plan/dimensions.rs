@@ -171,7 +171,7 @@ impl<'a> Merger<'a> {
 
 /// Whether values that share an index on one axis of two variables in a part still share one in the merged file.
 fn are_placed_alike((a, a_axis): (&Placed, usize), (b, b_axis): (&Placed, usize)) -> bool {
-    let ids = |placed: &Placed, axis: usize| placed.ids.as_ref().filter(|_| axis == 0).map(Arc::as_ptr);
+    let ids = |placed: &Placed, axis: usize| placed.ids.as_ref().filter(|_| axis == placed.row_axis()).map(Arc::as_ptr);
     let (Some(mine), Some(theirs)) = (a.coverage(), b.coverage()) else { return ids(a, a_axis) == ids(b, b_axis) };
     let is_joined = a.placement == Placement::Rows { axis: a_axis } || b.placement == Placement::Rows { axis: b_axis };
     // The index in the merged file of the part's own index 0.

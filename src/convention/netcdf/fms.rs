@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::decomposition::{Decomposition, Span, Spans, has_dimensions_of, integers, split_rank};
-use super::icebergs;
+use super::{compressed, icebergs};
 use crate::base::error::Result;
 use crate::base::names;
 use crate::convention::{Axis, Convention, Edit, Identity, Overlap, ReadDataset, Recipe, Set};
@@ -21,7 +21,7 @@ impl Convention for Fms {
 
     fn recognises(&self, part: &Part) -> bool {
         // Lists without a count look the same once they are merged, so only the name shows a part.
-        let is_list = || icebergs::is_of_fms(part);
+        let is_list = || icebergs::is_of_fms(part) || compressed::dimensions(part).next().is_some();
         part.attribute("/", COUNT).is_some()
             || part.objects.iter().any(|object| object.attribute(DECOMPOSITION).is_some())
             || split_rank(&names::file_name(&part.path), '.').is_some() && is_list()
@@ -48,8 +48,12 @@ impl Convention for Fms {
         let is_regional = count(&set.parts[0])?.is_none();
         let owns = |path: &str, index: usize| !is_regional || has_dimensions_of(set, path, &set.parts[index]);
         let has_bergs = set.parts.iter().any(icebergs::is_of_fms);
-        let lists = has_bergs.then_some(icebergs::FMS_BERGS).into_iter().collect_vec();
+        let land = land_dimensions(&decomposition)?;
+        let lists = land.iter().copied().chain(has_bergs.then_some(icebergs::FMS_BERGS)).collect_vec();
         let mut recipe = decomposition.recipe_beside_lists(&lists, owns)?;
+        land.iter().try_for_each(|dimension| compressed::place(set, dimension, &mut recipe))?;
+        // On its unstructured grid, `fms2_io` states no count and numbers the files from 1.
+        recipe.evidence.ranks_count_from_one = is_regional && !land.is_empty();
         if has_bergs {
             icebergs::place_fms(set, &mut recipe)?;
         }
@@ -66,6 +70,19 @@ impl Convention for Fms {
         });
         Ok(recipe)
     }
+}
+
+/// The compressed dimensions whose points are shared out among the parts.
+fn land_dimensions<'a>(decomposition: &Decomposition<'a>) -> Result<Vec<&'a str>> {
+    let (set, spans) = (decomposition.set, &decomposition.spans);
+    let mut land = Vec::new();
+    for dimension in set.parts.iter().flat_map(compressed::dimensions).unique() {
+        // Beside tiled fields, each part may hold a whole list. Without them, equal lists are copies of one part.
+        if spans.is_empty() || !spans.contains_key(dimension) && !compressed::is_replicated(set, dimension)? {
+            land.push(dimension);
+        }
+    }
+    Ok(land)
 }
 
 /// Regional output states 0, for "unknown".

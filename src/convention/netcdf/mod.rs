@@ -2,6 +2,7 @@
 
 mod bout;
 mod classic;
+mod compressed;
 mod decomposition;
 mod extract;
 mod fms;
