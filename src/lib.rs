@@ -85,6 +85,21 @@ pub fn merge_all(
     ops::merge::merge_all(&paths(inputs), options, progress, Team::default())
 }
 
+/// Writes deleted parts again, from merged files and their undo records. An input is a merged file or a folder. The
+/// parts go beside each merged file or under [`Options::output_dir`], and no file is ever replaced. A set that fails
+/// leaves nothing behind and does not stop the others: it has an error in its [`Outcome`].
+///
+/// # Errors
+/// If the options are wrong, an input cannot be listed, or there is no merged file.
+pub fn restore(
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+    options: &Options,
+    progress: &dyn Progress,
+) -> Result<Vec<Outcome>> {
+    options.check_for(Operation::Restore)?;
+    ops::restore::restore(&paths(inputs), options, progress)
+}
+
 /// Compares a merged file with its parts, bit for bit. The placement and output options that the file
 /// records apply, except where `options` sets another.
 ///

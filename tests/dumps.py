@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,7 +56,17 @@ class Dump:
         else:
             self.assert_untouched()
 
+    def assert_restorable(self):
+        """Each part is on disk, or comes back from the output, byte for byte."""
+        gone = [rank for rank, path in enumerate(self.parts) if not path.exists()]
+        with tempfile.TemporaryDirectory() as scratch:
+            if gone:
+                run("restore", self.output, "--output-dir", scratch, "--no-sync", "--rank", ",".join(map(str, gone)))
+            found = [path if path.exists() else Path(scratch, path.name) for path in self.parts]
+            assert [path.read_bytes() for path in found] == self.contents
+
     def restore(self):
+        shutil.rmtree(self.output.parent / UNDO, ignore_errors=True)
         self.output.unlink(missing_ok=True)
         for path, contents in zip(self.parts, self.contents):
             path.write_bytes(contents)

@@ -162,7 +162,7 @@ def test_file_and_folder_are_synced_before_the_first_delete_and_nothing_is_locke
         return [at for at, call in enumerate(calls) if call.name in kinds and text in call.text]
 
     first_delete = min(min(moments(faults.UNLINKS, f'"{part}"')) for part in dump.parts)
-    folder_synced = min(moments(faults.SYNCS, f"<{folder}>"))
+    folder_synced = max(moments(faults.SYNCS, f"<{folder}>"))
     if earlier:
         assert min(moments(faults.SYNCS, f"<{dump.output}>")) < folder_synced < first_delete
     else:

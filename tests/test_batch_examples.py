@@ -6,7 +6,7 @@ import shlex
 
 import numpy as np
 import pytest
-from dumps import Dump
+from dumps import Dump, names
 from support import COMMAND, INCOMPLETE, ROOT, run, write_blocks
 
 RUN = "my run"
@@ -49,7 +49,7 @@ def test_the_last_set_of_an_ended_run_is_deleted_although_it_has_room_for_record
     write_blocks(tmp_path / RUN, {"u": np.ones((4, 3))}, (2,), maxshape=(2, None))
     for task in range(4):
         submit(script, str(task), SLURM_ARRAY_TASK_ID=str(task))
-    assert os.listdir(tmp_path / RUN) == ["dump.h5"]
+    assert names(tmp_path / RUN) == ["dump.h5"]
 
 
 def test_a_job_array(tmp_path, submit):

@@ -206,6 +206,14 @@ def test_fortran_counts_from_one_with_the_fastest_axis_first(tmp_path, parts):
     assert_same(read(tmp_path / "dump.h5", "E"), WHOLE)
 
 
+def test_fortran_deletes_and_restores(tmp_path, parts):
+    before = [part.read_bytes() for part in parts]
+    command = build("gfortran", ROOT / "tests/programs/restoring.f90", tmp_path)
+    (report,) = json.loads(run(command=command, cwd=tmp_path).stdout)
+    assert (report["status"], report["restored"]) == ("restored", 2)
+    assert [part.read_bytes() for part in parts if part.exists()] == before[:2]
+
+
 def with_mpi(compiler, source, folder):
     mpi_build()
     return build(compiler, ROOT / "tests/programs" / source, folder, library=BUILT / "mpi/libh5stitch.so")

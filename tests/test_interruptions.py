@@ -1,4 +1,5 @@
-"""Whatever stops a merge, and whenever, every value is in the parts or in a whole output."""
+"""Whatever stops a merge, and whenever, every value is in the parts or in a whole output, and each part is on disk or
+can be restored."""
 
 import json
 import os
@@ -9,11 +10,15 @@ from contextlib import ExitStack
 
 import faults
 import h5py
+import numpy as np
 import pytest
 from dumps import Dump, names, started, statuses, temporary_files, wait_for
-from support import INCOMPLETE, MISMATCH, OUTPUT, TESTDATA, run, snapshot
+from support import INCOMPLETE, MISMATCH, OUTPUT, TESTDATA, UNDO, run, snapshot
 
 EPILOGUE = ["--delete-inputs", "--finished", "--threads", 1]
+# The syncs of a merge that deletes are of the output, of the undo record, of two folders, and then this one.
+SYNC_AFTER_NAMING = 5
+MOMENTS = [("pwrite64", 1), ("fsync", 1), ("fsync", 2), ("fsync", SYNC_AFTER_NAMING)]
 
 
 @pytest.fixture
@@ -45,8 +50,10 @@ def changes(dump, log):
 
 def assert_a_rerun_finishes(dump):
     dump.assert_nothing_lost()
+    dump.assert_restorable()
     run("merge", dump.output.parent, "--delete-inputs")
     dump.assert_merged()
+    dump.assert_restorable()
     assert names(dump.output.parent) == [dump.output.name]
 
 
@@ -67,6 +74,7 @@ def test_each_call_fails_in_turn(folder, dump, log):
             dump.assert_untouched()
         if done.returncode == 0:
             dump.assert_replaced_by_output()
+            dump.assert_restorable()
         else:
             assert_a_rerun_finishes(dump)
 
@@ -100,6 +108,7 @@ def test_kills_at_seeded_moments_of_a_whole_run(folder, log):
         code = run("merge", folder, "--delete-inputs", command=command, code=None).returncode
         for dump in dumps:
             dump.assert_nothing_lost()
+            dump.assert_restorable()
         if code != -signal.SIGKILL:
             break
         kills += 1
@@ -115,10 +124,12 @@ def test_an_interrupted_deletion_of_real_parts_is_finished(tmp_path, folder, log
     outputs = sorted(statuses(folder, "--finished", *([] if earlier else ["--dry-run"])))
     if earlier == "merged and copied":
         folder = shutil.copytree(folder, tmp_path / "copy")
-    command = faults.traced(log, faults.UNLINKS, "signal=KILL:when=4")
+    command = faults.traced(log, faults.UNLINKS, "signal=KILL:when=5")
     run("merge", folder, *EPILOGUE, command=command, code=-signal.SIGKILL)
     run("merge", folder, *EPILOGUE)
-    assert sorted(path.name for path in snapshot(folder) if path.suffix != ".deleted") == outputs
+    assert sorted(path.name for path in snapshot(folder) if UNDO not in path.parts) == outputs
+    run("restore", folder)
+    assert {path.name for path in snapshot(TESTDATA / sample)} <= {path.name for path in snapshot(folder)}
 
 
 def test_a_command_that_names_no_remaining_part_keeps_the_receipt(folder, dump, log):
@@ -126,7 +137,7 @@ def test_a_command_that_names_no_remaining_part_keeps_the_receipt(folder, dump, 
         "merge",
         folder,
         *EPILOGUE,
-        command=faults.traced(log, faults.UNLINKS, "signal=KILL:when=2"),
+        command=faults.traced(log, faults.UNLINKS, "signal=KILL", path=dump.parts[-1]),
         code=-signal.SIGKILL,
     )
     left = names(folder)
@@ -145,12 +156,12 @@ def test_an_output_that_is_edited_after_its_verification_costs_no_part(folder, d
 
 def test_a_kill_just_after_the_last_part_is_deleted(folder, dump, log):
     run("merge", folder)
-    command = faults.traced(log, faults.UNLINKS, "error=EIO:signal=KILL:when=4")
+    command = faults.traced(log, faults.UNLINKS, "error=EIO:signal=KILL:when=5")
     run("merge", folder, *EPILOGUE, command=command, code=-signal.SIGKILL)
-    assert names(folder)[1:] == [dump.output.name, "h5stitch-undo"] and names(folder)[0].endswith(".verified")
+    assert names(folder)[1:] == [dump.output.name] and names(folder)[0].endswith(".verified")
     run("merge", folder, "--delete-inputs")
     dump.assert_merged()
-    assert names(folder) == [dump.output.name, "h5stitch-undo"]
+    assert names(folder) == [dump.output.name]
 
 
 def test_without_an_exclusive_rename_as_on_nfs(folder, dump, log):
@@ -201,7 +212,7 @@ def test_only_dead_temporary_files_of_this_host_are_removed(folder, dump):
 
 
 @pytest.mark.parametrize("flags", [[], ["--force"]])
-@pytest.mark.parametrize(("call", "when"), [("pwrite64", 1), ("fsync", 1), ("fsync", 2), (faults.UNLINKS, 2)])
+@pytest.mark.parametrize(("call", "when"), [*MOMENTS, (faults.UNLINKS, 4)])
 def test_a_second_job_overtakes_the_first(folder, dump, log, call, when, flags):
     with faults.paused(log, call, "merge", folder, "--delete-inputs", *flags, when=when) as (_, first):
         theirs = temporary_files(folder)
@@ -209,6 +220,7 @@ def test_a_second_job_overtakes_the_first(folder, dump, log, call, when, flags):
         assert temporary_files(folder) == theirs
     assert first.returncode == 0, first.stderr
     dump.assert_merged()
+    dump.assert_restorable()
     assert names(folder) == [dump.output.name]
 
 
@@ -230,21 +242,22 @@ def test_jobs_race_over_a_run(folder):
             assert job.returncode == 0, message
     for dump in dumps:
         dump.assert_replaced_by_output()
+        dump.assert_restorable()
 
 
 def test_no_part_is_deleted_if_another_job_has_replaced_the_output(folder, dump, log):
-    with faults.paused(log, "fsync", "merge", folder, "--delete-inputs", when=2) as (_, first):
+    with faults.paused(log, "fsync", "merge", folder, "--delete-inputs", when=SYNC_AFTER_NAMING) as (_, first):
         assert statuses(folder, "--force", "--include", "density") == {"0.h5": "merged"}
     assert first.returncode == OUTPUT and "replaced" in first.stderr
     dump.assert_untouched()
 
 
-@pytest.mark.parametrize(("call", "when"), [("pwrite64", 1), ("fsync", 1), ("fsync", 2)])
+@pytest.mark.parametrize(("call", "when"), MOMENTS)
 def test_a_part_that_changes_during_the_merge_is_kept(folder, dump, log, call, when):
     paused = faults.paused(log, call, "merge", folder, "--delete-inputs", when=when)
     with paused as (_, done), h5py.File(dump.parts[0], "a") as part:
         part["density"][0, 0] = -1
-    was_published = when == 2
+    was_published = when == SYNC_AFTER_NAMING
     assert done.returncode == INCOMPLETE and "changed" in done.stderr, done.stderr
     assert names(folder) == [dump.output.name] * was_published + [part.name for part in dump.parts]
 
@@ -269,6 +282,91 @@ def test_a_new_output_that_storage_has_damaged_costs_no_part(folder, dump, log):
         temporary.write_bytes(temporary.read_bytes().replace(row, bytes(len(row))))
     assert done.returncode == MISMATCH, done.stderr
     assert names(folder) == [part.name for part in dump.parts]
+
+
+def test_an_undo_record_that_storage_has_damaged_costs_no_part(folder, dump, log):
+    with faults.paused(log, "fsync", "merge", folder, "--delete-inputs", when=2) as (_, done):
+        (record,) = folder.glob(f".{UNDO}*.tmp")
+        with record.open("r+b") as file:
+            file.seek(40)
+            file.write(b"rot")
+    assert done.returncode == OUTPUT and "damaged" in done.stderr, done.stderr
+    assert names(folder) == [part.name for part in dump.parts]
+
+
+def test_the_undo_record_is_on_storage_before_the_first_part_goes(folder, dump, log):
+    steps = [(call.name in faults.SYNCS, call.text) for call in changes(dump, log)]
+    named = next(at for at, (_, text) in enumerate(steps) if '.undo"' in text)
+    deleted = next(at for at, (_, text) in enumerate(steps) if f'"{dump.parts[-1]}"' in text)
+    assert any(is_sync and f"/.{UNDO}" in text for is_sync, text in steps[:named])
+    for synced in folder / UNDO, folder:
+        assert any(is_sync and f"<{synced}>" in text for is_sync, text in steps[named:deleted])
+
+
+@pytest.fixture(params=["copied", "compressed anew"])
+def deleted(request, folder, dump):
+    """The bytes that a restore gives to each part of a set that has been deleted."""
+    if request.param == "compressed anew":
+        for path in dump.parts:
+            with h5py.File(path, "a") as part:
+                part.create_dataset("v", data=np.sqrt(np.arange(1200.0) % 97).reshape(4, 6, 50), compression="gzip")
+        dump.contents = [path.read_bytes() for path in dump.parts]
+    run("merge", folder, *EPILOGUE, "--chunks", "5,5,5")
+    run("restore", folder)
+    contents = [part.read_bytes() for part in dump.parts]
+    assert (contents == dump.contents) == (request.param == "copied")
+    return contents
+
+
+def restore_with(dump, log, *fault, code=None):
+    for part in dump.parts:
+        part.unlink(missing_ok=True)
+    command = faults.traced(log, *fault, steady=True)
+    return run("restore", dump.output, "--threads", 1, command=command, code=code)
+
+
+def changes_of_a_restore(dump, log, kinds):
+    restore_with(dump, log, kinds, code=0)
+    calls = [call for call in faults.calls(log) if call.name in kinds and str(dump.output.parent) in call.text]
+    assert {"pwrite64", "fsync"} < {call.name for call in calls}
+    return calls
+
+
+def test_each_call_of_a_restore_fails_in_turn(folder, dump, deleted, log):
+    for call in changes_of_a_restore(dump, log, [*faults.CHANGES, "pread64"]):
+        if (call.name == "close" and f"{folder}/" not in call.text) or call.text.endswith(f"{UNDO}>) = 0"):
+            continue
+        done = restore_with(dump, log, call.name, f"error=EIO:when={call.number}")
+        assert faults.was_injected(log) and done.returncode in (0, OUTPUT, INCOMPLETE), (call, done.stderr)
+        if done.returncode:
+            assert names(folder) == [dump.output.name], (call, done.stderr)
+        else:
+            assert call.name not in ["pwrite64", *faults.SYNCS], call
+            assert [part.read_bytes() for part in dump.parts] == deleted, call
+            for left in temporary_files(folder):
+                assert call.name in faults.UNLINKS
+                left.unlink()
+
+
+def test_a_kill_at_each_change_of_a_restore(folder, dump, deleted, log):
+    for call in changes_of_a_restore(dump, log, [*faults.WRITES, *faults.SYNCS, *faults.RENAMES]):
+        restore_with(dump, log, call.name, f"signal=KILL:when={call.number}", code=-signal.SIGKILL)
+        assert all(part.read_bytes() == whole for part, whole in zip(dump.parts, deleted) if part.exists())
+        run("restore", folder)
+        assert [part.read_bytes() for part in dump.parts] == deleted and not temporary_files(folder), call
+
+
+def test_a_signal_cleans_up_after_a_restore(folder, dump, deleted, log):
+    restore_with(dump, log, "fsync", "signal=TERM:delay_exit=300ms:when=1", code=128 + signal.SIGTERM)
+    assert names(folder) == [dump.output.name]
+
+
+def test_a_file_that_appears_during_a_restore_is_kept(folder, dump, log):
+    run("merge", folder, *EPILOGUE)
+    with faults.paused(log, "fsync", "restore", folder) as (_, done):
+        dump.parts[1].write_text("newer")
+    assert done.returncode == OUTPUT and dump.parts[1].read_text() == "newer"
+    assert names(folder) == [dump.output.name, dump.parts[1].name]
 
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])

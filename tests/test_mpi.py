@@ -201,3 +201,14 @@ def test_a_launcher_of_another_mpi_is_noticed(tmp_path):
     parts = write_blocks(tmp_path, {"x": SMALL}, (2,))
     command = ["env", *SETTINGS, "MV2_COMM_WORLD_RANK=0", "MV2_COMM_WORLD_SIZE=4", *mpi_build()]
     assert "started 4 times, but MPI sees only one rank" in refused(parts, tmp_path / "out.h5", USAGE, command=command)
+
+
+@pytest.mark.parametrize("ranks", [2, 7])
+def test_the_ranks_share_one_undo_record(tmp_path, ranks):
+    parts = write_blocks(tmp_path, {"x": noise((60, 70), "f8")}, (2, 3))
+    before = [part.read_bytes() for part in parts]
+    for _ in range(2):
+        run("merge", tmp_path, "--delete-inputs", command=mpirun(ranks))
+        assert [path.suffix for path in sorted(snapshot(tmp_path)) if path.suffix != ".restored"] == [".h5", ".undo"]
+        run("restore", tmp_path, command=mpirun(ranks))
+        assert [part.read_bytes() for part in parts] == before

@@ -230,3 +230,18 @@ def test_many_parts_are_scanned_by_a_helper_too_but_never_by_the_host(tmp_path, 
     started = {call.thread for call in calls[1:] if call.name == "execve"}
     assert len(started) == helpers
     assert started <= {call.thread for call in calls if "dump.h5" in call.text}
+
+
+def test_restore(tmp_path):
+    parts = write_blocks(tmp_path, {"u": WHOLE}, (2, 2))
+    before, seen = [part.read_bytes() for part in parts], []
+    assert h5stitch.merge_all(tmp_path, delete_inputs=True)[0].undo_bytes > 0
+    assert h5stitch.restore(tmp_path, rank=2)[0].restored == 1
+    (report,) = h5stitch.restore(tmp_path / "dump.h5", progress=lambda *sizes: seen.append(sizes))
+    assert (report.status, report.restored, seen[-1]) == ("restored", 3, (report.bytes, report.bytes))
+    assert [part.read_bytes() for part in parts] == before
+    parts[0].write_text("newer")
+    with pytest.raises(h5stitch.OutputError, match="exists"):
+        h5stitch.restore(tmp_path)
+    with pytest.raises(h5stitch.UsageError, match="not an option of restore"):
+        h5stitch.restore(tmp_path, ghost=1)

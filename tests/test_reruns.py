@@ -81,7 +81,7 @@ def test_a_run_that_was_copied_elsewhere_is_known_by_its_contents(tmp_path):
     shutil.rmtree(tmp_path / "scratch")
     for inputs in [tmp_path / "home"], [tmp_path / "home", "--delete-inputs"], [tmp_path / "home/*.h5.*"]:
         assert statuses(*inputs) == {"0.h5": "already_merged"}
-    assert names(tmp_path / "home") == ["0.h5", "h5stitch-undo"]
+    assert names(tmp_path / "home") == ["0.h5"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--delete-inputs"], ["--dry-run"]])

@@ -243,7 +243,7 @@ def test_a_run_larger_than_the_free_space(tmp_path):
     done = run(
         "merge", small, DELETE, "--threads", 4, command=[*with_own_mounts(), "sh", "-c", script, str(small), *COMMAND]
     )
-    assert done.stdout.split() == [f"{step}.h5" for step in range(8)]
+    assert done.stdout.split() == [f"{step}.h5" for step in range(8)] + ["h5stitch-undo"]
 
 
 @pytest.mark.parametrize(

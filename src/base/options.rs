@@ -63,6 +63,10 @@ pub struct Options {
     pub verify: bool,
     /// Delete the parts once the output is verified and synced.
     pub delete_inputs: bool,
+    /// Delete without the record from which [`restore`](crate::restore) writes the parts again.
+    pub no_undo: bool,
+    /// For restoring: only the parts of these ranks.
+    pub rank: Vec<u64>,
     /// The simulation has ended, so no set can still grow.
     pub finished: bool,
     /// The number of parts that each set must have.
@@ -126,14 +130,20 @@ impl Options {
 
     /// Refuses the options that an operation has no use for, as the command refuses such flags.
     pub(crate) fn check_for(&self, operation: Operation) -> Result<()> {
-        use Operation::{Inspect, Merge, Open, Verify};
-        let uses: [(&str, bool, &[Operation]); 13] = [
-            ("--output-dir", self.output_dir.is_some(), &[Merge]),
+        use Operation::{Inspect, Merge, Open, Restore, Verify};
+        let reads_parts = !self.shaping(Some(0)).is_empty()
+            || self.pattern.is_some()
+            || self.expect_parts.is_some()
+            || self.allow_missing;
+        let uses: &[(&str, bool, &[Operation])] = &[
+            ("--output-dir", self.output_dir.is_some(), &[Merge, Restore]),
             ("--shard", self.shard.is_some(), &[Merge]),
             ("--force", self.force, &[Merge]),
             ("--delete-inputs", self.delete_inputs, &[Merge]),
             ("--finished", self.finished, &[Merge]),
-            ("--no-sync", self.no_sync, &[Merge]),
+            ("--no-sync", self.no_sync, &[Merge, Restore]),
+            ("--no-undo", self.no_undo, &[Merge]),
+            ("--rank", !self.rank.is_empty(), &[Restore]),
             ("--dry-run", self.dry_run, &[Merge]),
             ("--verify", self.verify, &[Merge, Verify]),
             ("--compress", self.compress != Compress::default(), &[Merge, Verify, Inspect]),
@@ -141,6 +151,7 @@ impl Options {
             ("--through-libhdf5", self.through_libhdf5, &[Merge, Verify, Open]),
             ("--skip", !self.skip.is_empty(), &[Merge, Inspect, Open]),
             ("--check-ghosts", self.check_ghosts, &[Inspect]),
+            ("a flag that places or selects data", reads_parts, &[Merge, Verify, Inspect, Open]),
         ];
         match uses.iter().find(|(_, is_set, users)| *is_set && !users.contains(&operation)) {
             Some((flag, ..)) => {
@@ -159,6 +170,7 @@ pub(crate) enum Operation {
     Verify,
     Inspect,
     Open,
+    Restore,
 }
 
 const DEFLATE_LEVELS: std::ops::RangeInclusive<u32> = 1..=9;

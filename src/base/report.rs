@@ -25,7 +25,7 @@ pub struct Report {
     pub parts: usize,
     /// The number of datasets in the merged file.
     pub datasets: usize,
-    /// The size of their cells, uncompressed.
+    /// The size of their cells, uncompressed. After a restore, the size of the files that it wrote.
     pub bytes: u64,
     /// The chunks that were copied as they were stored.
     pub raw_chunks: u64,
@@ -44,6 +44,12 @@ pub struct Report {
     pub verified: bool,
     /// The number of files that this call deleted.
     pub deleted: usize,
+    /// The size of the undo records of the files that this call deleted.
+    #[serde(default)]
+    pub undo_bytes: u64,
+    /// The number of files that this call restored.
+    #[serde(default)]
+    pub restored: usize,
     /// How long the set took.
     pub seconds: f64,
 }
@@ -63,6 +69,8 @@ pub enum Status {
     Verified,
     /// The set was left alone, for the reason in its [notes](Report::notes).
     Skipped,
+    /// The parts that [`restore`](crate::restore) was asked for are on disk.
+    Restored,
 }
 
 /// What a set lacks.

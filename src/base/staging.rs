@@ -1,5 +1,6 @@
 //! The temporary file that becomes the output in one step, or is removed.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{File, Metadata, Permissions};
 use std::io::ErrorKind::AlreadyExists;
@@ -18,7 +19,7 @@ const MARK: &str = ".h5stitch-";
 const SUFFIX: &str = ".tmp";
 
 /// The temporary files of this process.
-static LIVE: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+static LIVE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 /// A hidden file beside the output, named after its host and process, so that a later run can tell when it is dead.
 pub struct Staged {
@@ -38,6 +39,11 @@ pub fn hidden_beside(output: &Path, tail: &str) -> PathBuf {
 impl Staged {
     pub fn create(output: &Path) -> Result<Self> {
         Self::with_mode(output, 0o666)
+    }
+
+    /// Only its owner has access.
+    pub fn private(output: &Path) -> Result<Self> {
+        Self::with_mode(output, 0o600)
     }
 
     /// Whoever may not read all parts has no access to the file either. It takes their group, or else its own group
@@ -66,7 +72,7 @@ impl Staged {
         let mut live = lock(&LIVE);
         let file = File::options().write(true).create_new(true).mode(mode).open(&path);
         let file = file.map_err(|cause| Error::unwritable(output, cause))?;
-        live.push(path.clone());
+        live.insert(path.clone());
         drop(live);
         let staged = Self { path };
         sys::close(file).map_err(|cause| Error::unwritable(output, cause)).map(|()| staged)
@@ -79,7 +85,7 @@ impl Staged {
     }
 
     /// Gives the file its name. False if another has taken the name meanwhile and may not be replaced.
-    pub fn publish(self, output: &Path, replace: bool) -> Result<bool> {
+    pub fn publish(&self, output: &Path, replace: bool) -> Result<bool> {
         match if replace { std::fs::rename(&self.path, output) } else { sys::rename_new(&self.path, output) } {
             Ok(()) => Ok(true),
             Err(cause) if cause.kind() == AlreadyExists => Ok(false),
@@ -92,7 +98,7 @@ impl Drop for Staged {
     fn drop(&mut self) {
         // If this fails, the next run on this host removes it.
         let _ = std::fs::remove_file(&self.path);
-        lock(&LIVE).retain(|path| *path != self.path);
+        lock(&LIVE).remove(&self.path);
     }
 }
 

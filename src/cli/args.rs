@@ -50,6 +50,10 @@ pub enum Command {
     Inspect(Inspect),
     /// Compare a merged file with its parts, bit for bit
     Verify(Verify),
+    /// Write deleted parts again, from a merged file and its undo record
+    ///
+    /// Each part is checked against its recorded checksum before it gets its name, and no file is ever replaced.
+    Restore(super::restore::Restore),
     /// Say whether a file system is fit for parallel writes, and why they may hang
     Doctor(super::doctor::Doctor),
     /// Print the script that completes this command in a shell
@@ -116,6 +120,9 @@ pub struct Merge {
     /// Delete the parts once the output is verified and synced
     #[arg(long, help_heading = "Safety")]
     delete_inputs: bool,
+    /// Delete without the record from which `restore` writes the parts again
+    #[arg(long, help_heading = "Safety")]
+    no_undo: bool,
     /// The simulation has ended, so even the newest set cannot still grow
     #[arg(long, help_heading = "Safety")]
     finished: bool,
@@ -270,7 +277,7 @@ impl Merge {
     pub fn options(&self, scan_helper: Vec<OsString>) -> Options {
         let mut options = self.reading.options(scan_helper);
         assign!(options = self; output_dir, shard, force, verify, delete_inputs, finished, no_sync, dry_run);
-        assign!(options = self; through_libhdf5);
+        assign!(options = self; through_libhdf5, no_undo);
         assign!(options = self.skipping; skip);
         assign!(options = self.storing; compress, chunks);
         options

@@ -16,6 +16,7 @@ pub fn of_set(report: &Report, verbose: bool) -> String {
         Status::AlreadyMerged => "already merged from",
         Status::Planned => "would be merged from",
         Status::Verified => "the same, bit for bit, as",
+        Status::Restored => return of_restore(report),
         Status::Skipped => return format!("{}: left alone", words::path(&report.output)),
     };
     let (parts, datasets) = (count(report.parts, "part"), count(report.datasets, "dataset"));
@@ -26,12 +27,23 @@ pub fn of_set(report: &Report, verbose: bool) -> String {
         (report.status == Status::Merged, format!(" {}", timing(report.bytes, report.seconds))),
         (report.verified && report.status != Status::Verified, ", verified".into()),
         (report.deleted > 0, format!(", {} deleted", count(report.deleted, "file"))),
+        (report.undo_bytes > 0, format!(", undo record {}", Size(report.undo_bytes))),
         (verbose && report.status == Status::Merged, format!("\n  {} chunks copied as stored", report.raw_chunks)),
     ];
     line.extend(clauses.into_iter().filter_map(|(applies, clause)| applies.then_some(clause)));
     let differing = report.differing.iter().filter(|_| verbose);
     line.extend(differing.map(|name| format!("\n  {} has the lowest rank's value", printable(name))));
     line
+}
+
+fn of_restore(report: &Report) -> String {
+    let (name, bytes) = (words::path(&report.output), report.bytes);
+    match report.restored {
+        0 => format!("{name}: its parts are there already"),
+        files => {
+            format!("{name}: {} restored, {} {}", count(files, "file"), Size(bytes), timing(bytes, report.seconds))
+        }
+    }
 }
 
 /// Names the set's folder, unless the error does: a run may have a `dump.h5` in each.
@@ -77,6 +89,7 @@ pub fn of_run(sets: &[Outcome], seconds: f64) -> String {
         (merged, "merged"),
         (with(Status::Planned).count(), "to merge"),
         (with(Status::AlreadyMerged).count(), "already merged"),
+        (with(Status::Restored).count(), "restored"),
         (with(Status::Skipped).count(), "left alone"),
         (sets.len() - reports().count() - stopped, "failed"),
         (stopped, "not finished"),

@@ -7,6 +7,7 @@ mod launch;
 mod lines;
 mod manual;
 mod process;
+mod restore;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -65,6 +66,9 @@ fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> u8 {
                 Ok(sets) => console.show(&sets, svg.as_ref().and_then(|file| draw(&sets, file).err())),
                 Err(error) => console.conclude(Err(error)),
             }
+        }
+        Command::Restore(restore) if launch.voice.speaks() => {
+            console.conclude(crate::restore(&restore.inputs, &restore.options(), console))
         }
         Command::Doctor(doctor) => console.present("doctor", doctor.run(launch, console)),
         _ => 0,

@@ -10,6 +10,7 @@
 mod hdf5;
 pub mod scan;
 
+pub use self::hdf5::ChunkRewriter;
 pub use self::hdf5::{
     Dependency, OpenDataset, OpenFile, RawChunks, Signature, Writer, convert, dependencies, has_filter,
     only_library_has, root_attribute, signature, with_scales,

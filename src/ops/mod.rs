@@ -6,7 +6,9 @@ pub mod inspect;
 pub mod merge;
 pub mod open;
 pub mod provenance;
+pub mod restore;
 pub mod session;
+pub mod undo;
 
 use std::path::{Path, PathBuf};
 

@@ -238,6 +238,8 @@ impl Provenance {
             notes: self.notes.clone(),
             verified: false,
             deleted: 0,
+            undo_bytes: 0,
+            restored: 0,
             seconds: 0.0,
         }
     }

@@ -151,10 +151,11 @@ impl<'a> Session<'a> {
     }
 
     /// Refuses if any part is no longer the file that was scanned.
-    pub fn require_unchanged(&self, parts: &[Part]) -> Result<()> {
+    pub fn require_unchanged(&self, parts: impl IntoIterator<Item = &'a Part>) -> Result<()> {
+        let parts = Vec::from_iter(parts);
         let stamp =
             |path: &Path| path.metadata().map(|file| (&file).into()).map_err(|cause| Error::unreadable(path, cause));
-        self.workers.for_files(parts, |part| part.check_unchanged(stamp(&part.path)?)).map(drop)
+        self.workers.for_files(&parts, |part| part.check_unchanged(stamp(&part.path)?)).map(drop)
     }
 }
 

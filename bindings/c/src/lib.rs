@@ -61,6 +61,17 @@ pub unsafe extern "C" fn h5stitch_verify(
     })
 }
 
+/// Writes deleted parts again, from the merged files among the inputs and their undo records. They go beside each merged
+/// file or under `output_dir`, and no file is replaced. The status is that of the first set that fails.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5stitch_restore(inputs: *const *const c_char, count: usize, options: *const c_char) -> c_int {
+    conclude_all(|progress| {
+        // SAFETY: the header requires `count` strings at `inputs`, and a string or NULL for `options`.
+        let (inputs, options) = unsafe { Call::new(inputs, count, options) }?.with_helper()?;
+        h5stitch::restore(inputs, &options, progress)
+    })
+}
+
 /// Describes each set among the inputs in `h5stitch_report`, and writes nothing. The status is that of the first
 /// faulty set.
 #[unsafe(no_mangle)]

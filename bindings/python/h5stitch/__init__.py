@@ -24,12 +24,14 @@ from ._reports import Inspection, Record, Report, Sets
 # Importing typing would take longer than all the rest.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from typing_extensions import Unpack
 
     from ._dataset import Dataset
     from ._groups import ExternalLink, File, Group, HardLink, SoftLink
     from ._objects import Attributes, Datatype
-    from ._types import Inputs, Options, Path, Progress
+    from ._types import Call, Inputs, Options, Path, Progress
     from ._values import Empty, Reference
 else:
 
@@ -71,6 +73,7 @@ __all__ = [
     "merge",
     "merge_all",
     "open",
+    "restore",
     "verify",
 ]
 
@@ -88,9 +91,23 @@ def merge_all(inputs: Inputs, *, progress: Progress | None = None, **options: Un
 
     A bad set does not stop the others. The first error is raised at the end, and its `outcomes` are those of all sets.
     """
+    return _each_set(_native.merge_all, inputs, options, progress)
+
+
+def restore(inputs: Inputs, *, progress: Progress | None = None, **options: Unpack[Options]) -> Sets[Report]:
+    """Writes deleted parts again, from merged files or folders of them. No file is ever replaced.
+
+    The parts go beside each merged file or under `output_dir`, and `rank` selects some. Errors are as in `merge_all`.
+    """
+    return _each_set(_native.restore, inputs, options, progress)
+
+
+def _each_set(
+    operation: Callable[[Call], list[Record | Error]], inputs: Inputs, options: Options, progress: Progress | None
+) -> Sets[Report]:
     reports: Sets[Report] = Sets()
     try:
-        results = _native.merge_all(call(inputs, options, progress, reports.passed_over))
+        results = operation(call(inputs, options, progress, reports.passed_over))
     except Error as error:
         error.passed_over = reports.passed_over
         raise

@@ -36,7 +36,7 @@ class Report(Record):
     """The account of one set."""
 
     output: str
-    status: Literal["merged", "already_merged", "planned", "verified", "skipped"]
+    status: Literal["merged", "already_merged", "planned", "verified", "skipped", "restored"]
     convention: str
     step: str | None
     parts: int
@@ -50,6 +50,8 @@ class Report(Record):
     notes: list[str]
     verified: bool
     deleted: int
+    undo_bytes: int
+    restored: int
     seconds: float
 
 

@@ -30,6 +30,8 @@ class Options(TypedDict, total=False):
     force: bool
     verify: bool
     delete_inputs: bool
+    no_undo: bool
+    rank: int | Sequence[int]
     finished: bool
     expect_parts: int | None
     allow_missing: bool

@@ -31,10 +31,18 @@ mod _native {
         record(py, &call.run(py, |inputs, options, watch| h5stitch::merge(inputs, &output, options, watch))?)
     }
 
-    /// A report or an exception for each set.
     #[pyfunction]
     fn merge_all<'py>(py: Python<'py>, call: Call) -> PyResult<Bound<'py, PyList>> {
-        let outcomes = call.run(py, |inputs, options, watch| h5stitch::merge_all(inputs, options, watch))?;
+        results(py, &call.run(py, |inputs, options, watch| h5stitch::merge_all(inputs, options, watch))?)
+    }
+
+    #[pyfunction]
+    fn restore<'py>(py: Python<'py>, call: Call) -> PyResult<Bound<'py, PyList>> {
+        results(py, &call.run(py, |inputs, options, watch| h5stitch::restore(inputs, options, watch))?)
+    }
+
+    /// A report or an exception for each set.
+    fn results<'py>(py: Python<'py>, outcomes: &[h5stitch::Outcome]) -> PyResult<Bound<'py, PyList>> {
         let results = outcomes.iter().map(|outcome| match &outcome.result {
             Ok(report) => record(py, report),
             Err(error) => exception(py, error),

@@ -17,6 +17,8 @@ pub enum Phase {
     /// Copying contiguous data.
     Copy,
     Verify,
+    /// Writing the undo record.
+    Record,
     Publish,
     /// Merging whole sets, each member its own.
     Sets,

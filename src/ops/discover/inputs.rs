@@ -9,6 +9,7 @@ use itertools::Itertools;
 use crate::base::error::{Error, Result};
 use crate::base::workers::Workers;
 use crate::base::{names, text};
+use crate::ops::undo;
 
 const DEEPEST_FOLDER: usize = 64;
 /// The suffixes of backup copies, which must not be taken for parts.
@@ -146,6 +147,9 @@ impl Listing {
 
     /// Lists the files and the folders under a folder, without hidden ones. Links to folders are not followed.
     fn walk(&mut self, folder: &Path, depth: usize, folders: &mut Vec<PathBuf>) {
+        if folder.ends_with(undo::FOLDER) {
+            return;
+        }
         folders.push(folder.to_owned());
         // The folder is closed before those below it are opened.
         let entries =

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 pub use clocks::is_clock;
-use inputs::Listing;
+pub use inputs::Listing;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use skip::Skip;

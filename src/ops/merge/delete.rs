@@ -18,6 +18,7 @@ use crate::engine::verify::Scope;
 use crate::model::{PROVENANCE, Part, Stamp};
 use crate::ops::provenance::Provenance;
 use crate::ops::session::Session;
+use crate::ops::undo::Recorder;
 use crate::plan::Plan;
 
 /// An output that has been compared with the planned parts.
@@ -77,6 +78,39 @@ impl SetMerge<'_> {
             .iter()
             .for_each(|decision| log::debug!("{}: the verdict on its parts is {decision:?}", output.display()));
         Ok(decision)
+    }
+
+    /// The indices of the plan's files that need an undo record before they are deleted or replaced.
+    fn files_to_record(&self, plan: &Plan) -> Vec<usize> {
+        let output = &self.set.output;
+        let is_replaced =
+            |file: &Part| sys::is_same_file(&file.path, output) && file.attribute("/", PROVENANCE).is_none();
+        let loses_companion =
+            deletable_companion(plan, output).is_some() || plan.parts.get(plan.ranks.len()).is_some_and(is_replaced);
+        (0..plan.ranks.len() + usize::from(loses_companion)).collect()
+    }
+
+    /// The bytes that [`Self::record_undo`] will report as progress.
+    pub fn bytes_to_record(&self, plan: &Plan, will_delete: bool) -> u64 {
+        let files = if will_delete && !self.session.options.no_undo { self.files_to_record(plan) } else { Vec::new() };
+        files.iter().map(|&file| plan.parts[file].stamp.size).sum()
+    }
+
+    /// Makes sure that the parts can be restored from `merged`, which is or will be the output. Returns the size of the
+    /// undo record.
+    pub fn record_undo(&self, plan: &Plan, merged: &Path, provenance: &Provenance) -> Result<u64> {
+        if self.session.options.no_undo {
+            return Ok(0);
+        }
+        let (doomed, output, session) = (&self.files_to_record(plan), &self.set.output, self.session);
+        Recorder { plan, doomed, merged, output, provenance, session }.run(self.team).map_err(|error| {
+            match error.kind() {
+                ErrorKind::Output => {
+                    error.hint("no part was deleted, since there is no undo record; --no-undo needs none")
+                }
+                _ => error,
+            }
+        })
     }
 
     /// Returns how many files it deleted.

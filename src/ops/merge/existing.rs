@@ -12,10 +12,11 @@ use crate::base::report::{Report, Status};
 use crate::base::{names, text};
 use crate::engine::verify::Scope;
 use crate::format::{Signature, signature};
-use crate::model::HashSet;
+use crate::model::{HashMap, HashSet};
 use crate::ops::discover::FoundSet;
 use crate::ops::provenance::{self, Provenance};
 use crate::ops::session::Session;
+use crate::ops::undo::Shelf;
 
 #[derive(Serialize, Deserialize)]
 pub enum Existing {
@@ -68,7 +69,10 @@ pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
     };
     let whole_parts = record.missing.reason.is_none().then(|| record.count());
     let deletion = Deletion::of(&record, output);
-    let is_only_copy = || deletion != Deletion::Never && !has_all_its_parts(&record, set, session);
+    // A part that was restored stands for the one that was merged.
+    let restored =
+        if deletion == Deletion::Presumed { Shelf::of(&record, output).restored() } else { HashMap::default() };
+    let is_only_copy = || deletion != Deletion::Never && !has_all_its_parts(&record, &restored, set, session);
     let other = |reason: &str| {
         Ok(Existing::Other { reason: format!(", and {reason}"), whole_parts, is_only_copy: is_only_copy() })
     };
@@ -90,8 +94,12 @@ pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
         left.filter_map(|(part, stamp)| Some((part.clone(), stamp?))).unzip();
     let recorded: HashSet<&str> = record.parts.iter().map(|part| part.fingerprint.as_str()).collect();
     let is_whole = parts.iter().unique().count() >= record.count();
-    let has_receipt = !is_whole && receipt.covers(&stamps);
-    let rewritten = parts.iter().zip(&stamps).find(|(_, stamp)| !has_receipt && !recorded.contains(stamp.as_str()));
+    // Restored parts need no place in the output to be deleted again, since their undo record is then proved anew.
+    let are_restored =
+        !options.no_undo && !stamps.is_empty() && stamps.iter().all(|stamp| restored.contains_key(stamp));
+    let has_receipt = !is_whole && (are_restored || receipt.covers(&stamps));
+    let is_recorded = |stamp: &String| recorded.contains(restored.get(stamp).unwrap_or(stamp).as_str());
+    let rewritten = parts.iter().zip(&stamps).find(|(_, stamp)| !has_receipt && !is_recorded(stamp));
     let rewritten = rewritten.map(|(part, _)| part);
     // The run that deleted the last part may have been stopped right then.
     if parts.is_empty() && !options.dry_run && options.delete_inputs {
@@ -128,10 +136,16 @@ pub fn examine(set: &FoundSet, session: &Session) -> Result<Existing> {
 }
 
 /// Whether the very files that were merged are all still there, in this set or where they were.
-fn has_all_its_parts(record: &Provenance, set: &FoundSet, session: &Session) -> bool {
+fn has_all_its_parts(
+    record: &Provenance,
+    restored: &HashMap<String, String>,
+    set: &FoundSet,
+    session: &Session,
+) -> bool {
     let are_all_among = |files: &[PathBuf]| {
         let stamp = |file: &PathBuf| Ok(file.metadata().ok().map(|file| provenance::fingerprint((&file).into())));
-        let found: HashSet<String> = session.workers.for_files(files, stamp).into_iter().flatten().flatten().collect();
+        let found = session.workers.for_files(files, stamp).into_iter().flatten().flatten();
+        let found: HashSet<String> = found.map(|stamp| restored.get(&stamp).cloned().unwrap_or(stamp)).collect();
         // The companion counts too, since the output may have replaced it.
         record.parts.iter().all(|part| found.contains(&part.fingerprint))
     };

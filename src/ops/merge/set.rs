@@ -135,7 +135,8 @@ impl SetMerge<'_> {
                 return Ok(report);
             }
         }
-        session.progress.planned(plan.bytes() / team.size() as u64);
+        let will_delete = decision == Some(Decision::Delete) && !options.dry_run;
+        session.progress.planned((plan.bytes() + self.bytes_to_record(&plan, will_delete)) / team.size() as u64);
         let explain = |error: Error| match (error.kind(), scope) {
             (ErrorKind::Mismatch, _) if !untouched => {
                 let reason = ", and its parts have been rewritten since it was merged";
@@ -148,7 +149,8 @@ impl SetMerge<'_> {
         };
         let stamp = self.verify(&plan, output, scope).map_err(explain)?;
         report.verified = true;
-        if decision == Some(Decision::Delete) && !options.dry_run {
+        if will_delete {
+            report.undo_bytes = self.record_undo(&plan, output, &record)?;
             let verified = Verified { output, stamp, record: &record, scope };
             report.deleted = team.lead(Phase::Publish, || self.delete(&plan, verified, hard_links))?;
         }

@@ -57,6 +57,8 @@ pub fn check(run: &SetMerge, parts: &[Part]) -> Result<Option<Report>> {
         notes: vec![reason],
         verified: false,
         deleted: 0,
+        undo_bytes: 0,
+        restored: 0,
         seconds: 0.0,
     }))
 }

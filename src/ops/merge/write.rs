@@ -66,7 +66,10 @@ impl SetMerge<'_> {
         record.output_folder_inode = only_copy::folder_inode(&text::to_path(&temporary));
         let (temporary, root) = (text::to_path(&temporary), &mut stored.tree.objects[0]);
         root.attributes = root.attributes.iter().cloned().chain([record.attribute()]).collect();
-        session.progress.planned((record.bytes / team.size() as u64).saturating_mul(1 + u64::from(record.verified)));
+        let merging = (record.bytes / team.size() as u64).saturating_mul(1 + u64::from(record.verified));
+        session
+            .progress
+            .planned(merging.saturating_add(self.bytes_to_record(&plan, deletes_parts) / team.size() as u64));
         let (workers, progress) = (&session.workers, session.progress);
         let gather = Gather::new(plan.clone(), ReadPath::of(options), workers).sorting_beside(output, team.size());
         let raw_chunks = Copier {
@@ -89,6 +92,10 @@ impl SetMerge<'_> {
             self.verify(&plan, &temporary, Scope::Whole)
         };
         let verified = record.verified.then(verify).transpose()?;
+        // The record comes before the name, which the output may take from a companion file.
+        if deletes_parts {
+            report.undo_bytes = self.record_undo(&plan, &temporary, &record)?;
+        }
         team.lead(Phase::Publish, || {
             progress::check(progress)?;
             session.require_unchanged(&plan.parts)?;
