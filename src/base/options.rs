@@ -25,6 +25,8 @@ pub struct Options {
     pub shape_attr: Option<String>,
     /// Ghost layers to drop: one number, one per axis, or a low and a high one per axis.
     pub ghost: Vec<u64>,
+    /// Keep the ghost layers that lie outside the domain, such as boundary values.
+    pub keep_outer_ghosts: bool,
     /// The index of the first cell: 0 or 1.
     pub index_base: Option<u8>,
     /// The order in which placement attributes list the axes.
@@ -37,7 +39,9 @@ pub struct Options {
     pub replicated: Vec<String>,
     /// Globs of attributes and datasets to keep as arrays by rank.
     pub per_rank: Vec<String>,
-    /// A layout file that says where the placement is stored.
+    /// Place tiles by the values of their coordinate variables.
+    pub by_coordinates: bool,
+    /// A layout file that says where the placement is stored, or the name of a built-in layout: `ipic3d`.
     pub layout: Option<PathBuf>,
     /// How parts are named, such as `base_{rank}_{step}.h5`.
     pub pattern: Option<String>,
@@ -46,10 +50,14 @@ pub struct Options {
 
     /// Where merged files go when no single output is named, in place of beside their parts.
     pub output_dir: Option<PathBuf>,
+    /// Name each merged `x.hdf5` in [`Self::output_dir`] `x.0.hdf5`, as the first file of a set.
+    pub as_file_0: bool,
     /// Globs of the only objects to keep.
     pub include: Vec<String>,
     /// Globs of objects to leave out.
     pub exclude: Vec<String>,
+    /// Globs of attributes to leave out, written `name` or `/object@name`.
+    pub drop_attr: Vec<String>,
     /// The output's filters.
     pub compress: Compress,
     /// The output's chunk shape.
@@ -79,6 +87,8 @@ pub struct Options {
     pub dry_run: bool,
     /// For inspecting: compare each ghost cell with its owner.
     pub check_ghosts: bool,
+    /// For inspecting: draft a layout file for each set, in place of planning its merge.
+    pub suggest_layout: bool,
 
     /// Worker threads. By default, the CPUs that the job may use, or more on slow storage.
     pub threads: Option<usize>,
@@ -110,6 +120,8 @@ impl Options {
     pub(crate) fn check(&self) -> Result<()> {
         let fault = if self.delete_inputs && (self.leaves_out() || self.no_sync) {
             "--delete-inputs needs a whole, synced output: it cannot go with --allow-missing, --include, --exclude or --no-sync"
+        } else if self.as_file_0 && self.output_dir.is_none() {
+            "--as-file-0 needs --output-dir, since beside the parts that name is the first part's"
         } else if self.index_base.is_some_and(|base| base > 1) {
             "--index-base is 0 or 1"
         } else if self.threads.is_some_and(|threads| !(1..=4096).contains(&threads)) {
@@ -138,6 +150,7 @@ impl Options {
         let uses: &[(&str, bool, &[Operation])] = &[
             ("--output-dir", self.output_dir.is_some(), &[Merge, Restore]),
             ("--shard", self.shard.is_some(), &[Merge]),
+            ("--as-file-0", self.as_file_0, &[Merge]),
             ("--force", self.force, &[Merge]),
             ("--delete-inputs", self.delete_inputs, &[Merge]),
             ("--finished", self.finished, &[Merge]),
@@ -152,6 +165,7 @@ impl Options {
             ("--skip", !self.skip.is_empty(), &[Merge, Inspect, Open]),
             ("--check-ghosts", self.check_ghosts, &[Inspect]),
             ("a flag that places or selects data", reads_parts, &[Merge, Verify, Inspect, Open]),
+            ("--suggest-layout", self.suggest_layout, &[Inspect]),
         ];
         match uses.iter().find(|(_, is_set, users)| *is_set && !users.contains(&operation)) {
             Some((flag, ..)) => {
@@ -189,7 +203,9 @@ macro_rules! shaping {
                     shaping.insert(stringify!($name).into(), serde_json::json!(self.$name));
                 })*
                 if let Some((file, hash)) = self.layout.as_ref().zip(layout_hash) {
-                    let file = crate::base::text::from_path(file.canonicalize().as_ref().unwrap_or(file));
+                    // A folder may have the name of a built-in layout.
+                    let real = file.canonicalize().ok().filter(|real| !real.is_dir());
+                    let file = crate::base::text::from_path(real.as_ref().unwrap_or(file));
                     shaping.insert("layout".into(), file.into());
                     shaping.insert(LAYOUT_HASH.into(), format!("{hash:016x}").into());
                 }
@@ -212,7 +228,7 @@ macro_rules! shaping {
 }
 shaping! {
     convention, offset_attr, shape_attr, ghost, index_base, axis_order, axes, concat, replicated, per_rank, include,
-    land_value, exclude, compress, chunks
+    land_value, exclude, compress, chunks, keep_outer_ghosts, by_coordinates, drop_attr
 }
 
 /// The order in which an attribute lists the axes.

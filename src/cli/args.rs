@@ -100,6 +100,9 @@ pub struct Merge {
     /// Mirror the merged files under this folder [default: beside their parts]
     #[arg(long, value_name = "DIR")]
     output_dir: Option<PathBuf>,
+    /// Name each merged x.hdf5 there x.0.hdf5, as illustris_python and yt need
+    #[arg(long, requires = "output_dir")]
+    as_file_0: bool,
     /// Take only this share of the sets, with I from 0 to N-1, as one task of a job array
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
@@ -148,6 +151,9 @@ pub struct Inspect {
     /// Compare each ghost cell with its owner, to find a broken halo exchange
     #[arg(long)]
     check_ghosts: bool,
+    /// Print a commented layout file for the first set, to edit and to use with --layout
+    #[arg(long, conflicts_with_all = ["svg", "check_ghosts"])]
+    suggest_layout: bool,
     #[command(flatten)]
     skipping: Skipping,
     #[command(flatten)]
@@ -195,10 +201,13 @@ pub struct Verify {
 #[derive(Args)]
 #[command(next_help_heading = "Placement")]
 pub struct Reading {
-    /// In place of the detected one: vizschema, cholla, dedalus, gadget, fms, nemo, roms, mitgcm, wrf, bout or generic
+    /// In place of the detected one: vizschema, cholla, dedalus, gadget, carpet, fms, nemo, roms, mitgcm, wrf, bout or generic
     #[arg(long, value_name = "NAME")]
     convention: Option<String>,
-    /// A file that says where the placement is stored
+    /// Place tiles by the values of their coordinate variables
+    #[arg(long)]
+    by_coordinates: bool,
+    /// A file that says where the placement is stored, or ipic3d, which is built in
     #[arg(long, value_name = "FILE.toml")]
     layout: Option<PathBuf>,
     /// Where a piece's offset is, as in start, /Header@start or i0,j0 [default: global_offset]
@@ -210,6 +219,9 @@ pub struct Reading {
     /// Ghost layers to drop: one number, one per axis, or a low and a high one per axis
     #[arg(long, value_name = "N", value_delimiter = ',')]
     ghost: Vec<u64>,
+    /// Keep the ghost layers that lie outside the domain, such as boundary values
+    #[arg(long)]
+    keep_outer_ghosts: bool,
     /// The index of the first cell [default: 0]
     #[arg(long, value_name = "0|1")]
     index_base: Option<u8>,
@@ -238,6 +250,9 @@ pub struct Reading {
     /// Leave out these objects
     #[arg(long, value_name = "GLOB", help_heading = "Output")]
     exclude: Vec<String>,
+    /// Leave out these attributes, written name or /object@name
+    #[arg(long, value_name = "GLOB", help_heading = "Output")]
+    drop_attr: Vec<String>,
     /// Refuse a set that has another number of parts
     #[arg(long, value_name = "N", help_heading = "Safety")]
     expect_parts: Option<u64>,
@@ -268,6 +283,7 @@ impl Reading {
         assign!(options = self; convention, layout, offset_attr, shape_attr, ghost, index_base, axis_order, axes);
         assign!(options = self; concat, replicated, per_rank, pattern, include, exclude);
         assign!(options = self; expect_parts, allow_missing, land_value, threads, memory);
+        assign!(options = self; by_coordinates, keep_outer_ghosts, drop_attr);
         options.scan_helper = scan_helper;
         options
     }
@@ -277,7 +293,7 @@ impl Merge {
     pub fn options(&self, scan_helper: Vec<OsString>) -> Options {
         let mut options = self.reading.options(scan_helper);
         assign!(options = self; output_dir, shard, force, verify, delete_inputs, finished, no_sync, dry_run);
-        assign!(options = self; through_libhdf5, no_undo);
+        assign!(options = self; through_libhdf5, no_undo, as_file_0);
         assign!(options = self.skipping; skip);
         assign!(options = self.storing; compress, chunks);
         options
@@ -287,7 +303,7 @@ impl Merge {
 impl Inspect {
     pub fn options(&self, scan_helper: Vec<OsString>) -> Options {
         let mut options = self.reading.options(scan_helper);
-        assign!(options = self; check_ghosts);
+        assign!(options = self; check_ghosts, suggest_layout);
         assign!(options = self.skipping; skip);
         assign!(options = self.storing; compress, chunks);
         options

@@ -1,4 +1,9 @@
 //! Gadget and the codes that took its format, AREPO, GIZMO and SWIFT: a table of rows for each type of particle.
+//!
+//! Their catalogues, merger trees and light cones have further tables, which the same header counts.
+
+mod shells;
+mod tables;
 
 use std::path::PathBuf;
 
@@ -10,7 +15,8 @@ use crate::base::text;
 use crate::model::{Array, Part, path};
 
 const HEADER: &str = "/Header";
-const FILES: &str = "NumFilesPerSnapshot";
+/// The number of files, as snapshots and as all other outputs name it.
+const FILES: [&str; 2] = ["NumFilesPerSnapshot", "NumFiles"];
 const COUNTS: &str = "NumPart_ThisFile";
 const TOTALS: &str = "NumPart_Total";
 const HIGH_WORDS: &str = "NumPart_Total_HighWord";
@@ -23,11 +29,17 @@ impl Convention for Gadget {
     }
 
     fn recognises(&self, part: &Part) -> bool {
-        [FILES, COUNTS].iter().all(|name| part.attribute(HEADER, name).is_some())
+        let has = |name: &str| part.attribute(HEADER, name).is_some();
+        let counts_rows = || has(COUNTS) || tables::counted_in(std::slice::from_ref(part)).next().is_some();
+        FILES.into_iter().any(has) && counts_rows() || shells::is_shell(part)
     }
 
     fn identify(&self, part: &Part, _: ReadDataset) -> Result<Identity> {
-        Ok(Identity { rank: part.optional_integer(HEADER, "ThisFile")?, count: Some(part.integer(HEADER, FILES)?) })
+        let count = match FILES.into_iter().find(|name| part.attribute(HEADER, name).is_some()) {
+            None if shells::is_shell(part) => part.integer(shells::SHELL, shells::FILES)?,
+            name => part.integer(HEADER, name.unwrap_or(FILES[0]))?,
+        };
+        Ok(Identity { rank: part.optional_integer(HEADER, "ThisFile")?, count: Some(count) })
     }
 
     /// SWIFT writes a virtual `snap.hdf5` beside `snap.0.hdf5`. It would dangle once the parts are deleted.
@@ -44,21 +56,35 @@ impl Convention for Gadget {
 
     fn describe(&self, set: &Set) -> Result<Recipe> {
         let (first, mut recipe) = (&set.parts[0], Recipe::default());
+        if shells::is_shell(first) {
+            return shells::describe(set);
+        }
+        refuse_indexes_by_file(set)?;
         // First, since the counts of a part from another snapshot would hide the cause.
         if !set.selector.per_rank.cover_attribute(HEADER, "Time") {
             recipe.step = set.agreed(HEADER, "Time")?.map(Array::to_string);
         }
-        let counts = Counts::read(set)?;
+        let tables = tables::counted_in(set.parts).collect_vec();
+        tables.iter().try_for_each(|table| table.describe(set, &mut recipe))?;
+        let has_particles = tables.is_empty() || set.parts.iter().any(|part| part.attribute(HEADER, COUNTS).is_some());
+        let counts = if has_particles { Counts::read(set)? } else { Counts::none(set) };
         counts.check_totals(set, &mut recipe)?;
         counts.check_stored(set, &mut recipe);
         recipe.evidence.checks_own_datasets = true;
         // Readers look for the header, the units and the cosmology beside the particles.
         let is_description = |path: &&str| path::parent(path) == Some("/") && particle_type(path).is_none();
         let descriptions = set.objects.paths().filter(is_description).filter(|path| !is_catalogue_table(path));
+        let descriptions = descriptions.filter(|path| tables.iter().all(|table| table.group != *path));
         descriptions.for_each(|path| recipe.need("/", path));
+        if tables.iter().any(|table| table.group == "/Group") && !set.output_name.ends_with(".0.hdf5") {
+            let advice =
+                "illustris_python and yt look for a name in .0.hdf5, which --as-file-0 gives it in --output-dir";
+            recipe.notes.push(advice.into());
+        }
         for path in set.datasets() {
             if let Some(kind) = particle_type(path) {
-                counts.check_rows(set, path, kind, &mut recipe)?;
+                let rows = counts.in_part.iter().map(|counts| counts.get(kind).copied().unwrap_or(0));
+                check_rows(path, COUNTS, izip!(set.parts, rows), &mut recipe)?;
                 recipe.place(path, Placement::Rows { axis: 0 });
             } else if let Some(group) = path.strip_prefix("/Cells/OffsetsInFile") {
                 counts.rebuild_cells(set, group, &mut recipe)?;
@@ -70,7 +96,7 @@ impl Convention for Gadget {
             }
         };
         rewrite(HEADER, COUNTS, &counts.held);
-        rewrite(HEADER, FILES, &[1]);
+        FILES.iter().for_each(|name| rewrite(HEADER, name, &[1]));
         rewrite(HEADER, "ThisFile", &[0]);
         if virtual_flag(first).is_some() {
             rewrite(HEADER, "Virtual", &[0]);
@@ -80,6 +106,39 @@ impl Convention for Gadget {
         }
         Ok(recipe)
     }
+}
+
+/// An index that says which file holds what would point at the wrong rows of the merged file.
+fn refuse_indexes_by_file(set: &Set) -> Result<()> {
+    const HASH_TABLE: &str = "/HashTable";
+    let is_kept = |path: &&str| path::ancestors(path).contains(&HASH_TABLE) && !set.selector.exclude.cover(path);
+    let holder = set.objects.paths().filter(is_kept).find_map(|path| set.holders(path).next());
+    let Some((_, part, _)) = holder.filter(|_| set.parts.len() > 1) else { return Ok(()) };
+    let fault = format_args!("EAGLE's hash table {HASH_TABLE} describes each file, and would be stale in a merged one");
+    let advice = format_args!("--exclude {HASH_TABLE} merges the rest, which read_eagle then cannot read");
+    Err(part.fault(fault).hint(advice))
+}
+
+/// Every column must have each part's count of rows, or a row would mix the values of different objects.
+fn check_rows<'a>(
+    path: &str,
+    count_name: &str,
+    counts: impl Iterator<Item = (&'a Part, i64)>,
+    recipe: &mut Recipe,
+) -> Result<()> {
+    for (part, count) in counts {
+        match part.dataset(path) {
+            None if count > 0 => recipe.evidence.report_loss(format_args!("{path} is missing from {part}")),
+            Some(dataset) if dataset.shape.first().map_or(0, |&rows| rows as i64) != count => {
+                let shape = Shape(&dataset.shape);
+                let error =
+                    part.fault(format_args!("{path} has the shape {shape}, but {count_name} says {count} rows"));
+                return Err(error.hint(format_args!("--concat {path} joins the pieces as they are")));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn virtual_flag(part: &Part) -> Option<i64> {
@@ -95,7 +154,7 @@ fn particle_type(path: &str) -> Option<usize> {
     path.strip_prefix("/PartType")?.split('/').next()?.parse().ok()
 }
 
-/// Counts of particles by type. Some codes store unsigned counts in a signed type, where they wrap.
+/// Counts in the header. Some codes store unsigned counts in a signed type, where they wrap.
 fn read_counts(part: &Part, name: &str) -> Result<Vec<i64>> {
     let is_narrow = part.attribute(HEADER, name).is_some_and(|value| value.datatype.size() == 4);
     let unwrapped = |count: i64| if is_narrow && count < 0 { count + (1 << 32) } else { count };
@@ -114,6 +173,11 @@ struct Counts {
 }
 
 impl Counts {
+    /// For an output that has no particles.
+    fn none(set: &Set) -> Self {
+        Self { in_part: vec![Vec::new(); set.parts.len()], held: Vec::new() }
+    }
+
     fn read(set: &Set) -> Result<Self> {
         let in_part: Vec<Vec<i64>> = set.parts.iter().map(|part| read_counts(part, COUNTS)).try_collect()?;
         let mut held = vec![0_i64; in_part[0].len()];
@@ -159,24 +223,6 @@ impl Counts {
             let clause = format_args!("{HEADER} counts {held} particles of PartType{kind}, but no part stores any");
             recipe.evidence.report_loss(clause);
         }
-    }
-
-    /// Every column must have each part's count of rows, or a row would mix the values of different particles.
-    fn check_rows(&self, set: &Set, path: &str, kind: usize, recipe: &mut Recipe) -> Result<()> {
-        for (part, counts) in izip!(set.parts, &self.in_part) {
-            let count = counts.get(kind).copied().unwrap_or(0);
-            match part.dataset(path) {
-                None if count > 0 => recipe.evidence.report_loss(format_args!("{path} is missing from {part}")),
-                Some(dataset) if dataset.shape.first().map_or(0, |&rows| rows as i64) != count => {
-                    let shape = Shape(&dataset.shape);
-                    let error =
-                        part.fault(format_args!("{path} has the shape {shape}, but {COUNTS} says {count} rows"));
-                    return Err(error.hint(format_args!("--concat {path} joins the pieces as they are")));
-                }
-                _ => {}
-            }
-        }
-        Ok(())
     }
 
     /// SWIFT's index of where each cell's particles are, for the type whose group is `group`.

@@ -3,6 +3,7 @@
 //! A convention looks at scanned parts and writes a [`Recipe`]. It touches no file, and no later stage knows which
 //! code wrote the parts. The plan proves what is common to all: ranks, types, coverage and equal attributes.
 
+mod carpet;
 mod cholla;
 mod dedalus;
 mod exodus;
@@ -105,6 +106,7 @@ impl Conventions {
             Box::new(dedalus::Dedalus),
             Box::new(gadget::Gadget),
             Box::new(exodus::Exodus),
+            Box::new(carpet::Carpet),
             Box::new(netcdf::Fms),
             Box::new(netcdf::Nemo),
             Box::new(netcdf::Roms),

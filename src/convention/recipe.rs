@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{IndexTarget, Indices, OrderedRows, Outline};
+use crate::model::sum::Reduction;
 use crate::model::{Array, Dims, HashMap, IndexMap, IndexSet, Region};
 
 #[derive(Debug, Default)]
@@ -65,6 +66,10 @@ pub struct Evidence {
     pub has_no_rank_zero: bool,
     /// The convention has itself checked that each part has the datasets that it should have.
     pub checks_own_datasets: bool,
+    /// Blocks are placed by the numbers of their ranks, so those must be known.
+    pub places_by_rank: bool,
+    /// A block's position depends on the other parts, so a few parts by themselves would be placed elsewhere.
+    pub positions_need_all_parts: bool,
     /// Unless the parts state their ranks, nothing in them tells ranks from the steps of one rank.
     pub rows_may_be_steps: bool,
 }
@@ -170,6 +175,10 @@ pub enum PlacementKind {
     ById,
     /// Added up.
     Sum,
+    /// The least of the pieces' values for each cell.
+    Min,
+    /// The greatest of them.
+    Max,
     /// The same in every part.
     Replicated,
     /// Stacked by rank along a new axis.
@@ -181,10 +190,24 @@ pub enum PlacementKind {
     Rebuilt,
 }
 
+impl PlacementKind {
+    /// For a sum, a minimum or a maximum, what its overlaps mean.
+    pub(crate) fn reducing_overlap(self) -> Option<Overlap> {
+        match self {
+            Self::Sum => Some(Overlap::Sum),
+            Self::Min => Some(Overlap::Min),
+            Self::Max => Some(Overlap::Max),
+            _ => None,
+        }
+    }
+}
+
 impl Placement {
     pub fn kind(&self) -> PlacementKind {
         match self {
             Self::Blocks(Blocks { overlap: Overlap::Sum, .. }) => PlacementKind::Sum,
+            Self::Blocks(Blocks { overlap: Overlap::Min, .. }) => PlacementKind::Min,
+            Self::Blocks(Blocks { overlap: Overlap::Max, .. }) => PlacementKind::Max,
             Self::Blocks(_) => PlacementKind::Block,
             Self::Rows { .. } => PlacementKind::Rows,
             Self::ById { .. } | Self::Ordered(_) => PlacementKind::ById,
@@ -250,6 +273,26 @@ pub enum Overlap {
     SharedPlane,
     /// They are added in rank order, onto zeros. Cells that no piece owns are zeros, not holes.
     Sum,
+    /// The least value counts. Otherwise as `Sum`.
+    Min,
+    /// The greatest value counts. Otherwise as `Sum`.
+    Max,
+}
+
+impl Overlap {
+    pub fn reduction(self) -> Option<Reduction> {
+        match self {
+            Self::Equal | Self::SharedPlane => None,
+            Self::Sum => Some(Reduction::Sum),
+            Self::Min => Some(Reduction::Min),
+            Self::Max => Some(Reduction::Max),
+        }
+    }
+
+    /// Whether a cell's value is computed from all its pieces, and not copied from one.
+    pub fn is_reduced(self) -> bool {
+        self.reduction().is_some()
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -22,6 +22,7 @@ pub struct Selector {
     pub per_rank: Globs,
     pub concat: Globs,
     pub replicated: Globs,
+    pub drop_attr: Globs,
 }
 
 impl Selector {
@@ -32,6 +33,7 @@ impl Selector {
             per_rank: Globs::new(&options.per_rank)?,
             concat: Globs::new(&options.concat)?,
             replicated: Globs::new(&options.replicated)?,
+            drop_attr: Globs::new(&options.drop_attr)?,
         })
     }
 

@@ -85,6 +85,7 @@ impl Verifier<'_> {
         let stands_alone = !placed.is_joined()
             && !placed.is_stacked()
             && placed.renumbering.is_none()
+            && (placed.is_replicated() || !self.plan.positions_need_all_parts)
             && placed.coverage().is_some_and(|coverage| coverage.overlap == Overlap::Equal);
         !self.plan.dataset(placed).is_empty() && (stands_alone || self.scope != Scope::Remains { was_verified: true })
     }
@@ -268,7 +269,7 @@ impl Verifier<'_> {
         };
         let one = Region::at(&cell, &vec![1; cell.len()]);
         let owner = match (placed.coverage(), &placed.ids) {
-            (Some(coverage), _) if coverage.overlap != Overlap::Sum => {
+            (Some(coverage), _) if !coverage.overlap.is_reduced() => {
                 coverage.zones(&one).first().and_then(|(_, owners)| {
                     coverage.rivals(&one, owners).first().map(|&piece| coverage.pieces[piece as usize].part)
                 })

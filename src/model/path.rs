@@ -69,6 +69,15 @@ impl Globs {
         })
     }
 
+    /// As [`Self::cover_attribute`], but a glob that only matches the object does not count.
+    pub fn name_attribute(&self, object: &str, name: &str) -> bool {
+        let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+        self.0.iter().any(|glob| match glob.as_str().starts_with('/') {
+            true => [join(object, name), format!("{object}@{name}")].iter().any(|it| glob.matches_with(it, options)),
+            false => glob.matches(name) || glob.matches(&format!("{}@{name}", self::name(object))),
+        })
+    }
+
     /// Whether a glob matches an attribute, written `name`, `/object/name` or `/object@name`.
     pub fn cover_attribute(&self, object: &str, name: &str) -> bool {
         !self.is_empty() && (self.cover(&join(object, name)) || self.cover(&format!("{object}@{name}")))

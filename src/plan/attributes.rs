@@ -88,6 +88,7 @@ impl AttributeMerger<'_> {
         if speakers.is_empty() {
             speakers = ranked.map(|holder| holder.0).collect();
         }
+        by_name.retain(|name, _| !self.draft.set.selector.drop_attr.name_attribute(self.path, name));
         let mut merged = Vec::new();
         for (name, copies) in by_name {
             if let Some(value) = self.one(name, &copies, &speakers)? {
@@ -170,7 +171,7 @@ impl AttributeMerger<'_> {
             return error.hint("their values do not mean the same, so they cannot be joined");
         }
         error.hint(format_args!(
-            "the parts may be from different steps or runs; if it is meant to differ, --per-rank {name} keeps it as an array by rank"
+            "the parts may be from different steps or runs; if it is meant to differ, --per-rank {name} keeps it as an array by rank, and --drop-attr {name} leaves it out"
         ))
     }
 

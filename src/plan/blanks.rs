@@ -1,7 +1,7 @@
 //! Finds the cells that no part wrote, which the output need not store.
 
 use super::{Coverage, Placed, Plan};
-use crate::convention::{Overlap, Piece};
+use crate::convention::Piece;
 use crate::model::{Dataset, Region};
 
 impl Plan {
@@ -42,7 +42,7 @@ impl Plan {
 fn coverage_with_blanks<'a>(placed: &'a Placed, output: &Dataset) -> Option<&'a Coverage> {
     let coverage = placed.coverage().filter(|_| placed.renumbering.is_none())?;
     let is_zero = || output.unwritten_value().bytes().iter().all(|&byte| byte == 0);
-    (coverage.overlap != Overlap::Sum || is_zero()).then_some(coverage)
+    (!coverage.overlap.is_reduced() || is_zero()).then_some(coverage)
 }
 
 /// Whether the cells that no part holds need not be written. Land may have another value than the fill value.

@@ -58,12 +58,12 @@ impl Coverage {
         let cut = (0..zone.axes()).filter_map(|axis| self.median_cut(&zone, &partial, axis)).min();
         // A sum needs only a short list of candidates, and its windows may overlap in any way.
         let helps = |&(larger_side, ..): &(usize, usize, u64)| {
-            self.overlap != Overlap::Sum || partial.len() > 8 && larger_side < partial.len() * 3 / 4
+            !self.overlap.is_reduced() || partial.len() > 8 && larger_side < partial.len() * 3 / 4
         };
         let Some((_, axis, at)) = cut.filter(helps) else {
             owners.extend(partial);
             owners.sort_unstable();
-            self.holes.extend((owners.is_empty() && self.overlap != Overlap::Sum).then_some(zone));
+            self.holes.extend((owners.is_empty() && !self.overlap.is_reduced()).then_some(zone));
             self.nodes.push(Node::Zone(self.owners.len()..self.owners.len() + owners.len()));
             self.owners.extend(owners);
             return Some(());

@@ -115,6 +115,8 @@ pub struct Plan {
     pub differing: BTreeMap<String, Vec<Option<String>>>,
     /// Whether a lost last part would have shown.
     pub proved: bool,
+    /// Whether a few of the parts by themselves would be placed elsewhere.
+    pub positions_need_all_parts: bool,
     pub missing: Missing,
     /// Why the set is not whole. Planning goes on regardless, for `inspect` and `--allow-missing`.
     pub shortfall: Option<Error>,
@@ -200,6 +202,7 @@ impl Plan {
             step: recipe.step,
             differing: attributes.differing,
             proved: completeness.is_proved,
+            positions_need_all_parts: recipe.evidence.positions_need_all_parts,
             missing: completeness.missing,
             shortfall: completeness.shortfall,
             deletion_refusal: completeness.deletion_refusal,

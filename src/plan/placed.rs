@@ -8,7 +8,7 @@ use super::Coverage;
 use super::indices::Renumbering;
 use crate::base::error::{Error, Result};
 use crate::convention::{Axis, Blocks, IdIndex, Overlap, Piece, Placement, Recipe, RowSource, Set, Shape, Winner};
-use crate::model::sum::can_sum;
+use crate::model::sum::Reduction;
 use crate::model::{Array, Dataset, Dims, HashMap, Kind, Part, Region, Storage, Tree, UNLIMITED};
 
 const MOST_AXES: usize = 32;
@@ -88,7 +88,7 @@ impl Placed {
     /// The coverage of blocks that ought to fill their array, and whether the parts state its shape.
     pub fn grid(&self) -> Option<(&Arc<Coverage>, bool)> {
         match &self.placement {
-            Placement::Blocks(blocks) if blocks.overlap != Overlap::Sum => {
+            Placement::Blocks(blocks) if !blocks.overlap.is_reduced() => {
                 Some((self.coverage()?, blocks.shape_is_stated))
             }
             _ => None,
@@ -349,10 +349,11 @@ impl<'a> DatasetResolver<'a> {
             format!("would have more than {MOST_AXES} axes")
         } else if merged.bytes() > LARGEST_DATASET || merged.shape.iter().any(|&length| length > LARGEST_DATASET) {
             format!("would have the shape {}, which is beyond the limit of 1 PiB", Shape(&merged.shape))
-        } else if placed.coverage().is_some_and(|coverage| coverage.overlap == Overlap::Sum)
-            && !can_sum(&merged.datatype)
+        } else if let Some(reduction) = placed.coverage().and_then(|coverage| coverage.overlap.reduction())
+            && reduction.for_type(&merged.datatype).is_none()
         {
-            format!("is to be summed, which its type {} does not allow", merged.datatype)
+            let verb = if reduction == Reduction::Sum { "summed" } else { "compared by size" };
+            format!("is to be {verb}, which its type {} does not allow", merged.datatype)
         } else {
             return Ok(merged);
         };

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::completeness::Completeness;
 use super::{Draft, Placed};
 use crate::base::words::listed;
-use crate::convention::{Overlap, Piece, Placement};
+use crate::convention::{Piece, Placement};
 use crate::model::path;
 
 /// `unexpected` are the attributes that differ by rank although the convention does not say that they may.
@@ -40,7 +40,7 @@ fn unwritten_piece(draft: &Draft, placed: &Placed) -> Option<String> {
             .and_then(|part| part.dataset(piece.source_path(path)))
             .is_none_or(|own| own.written().next().is_some())
     };
-    let pieces = &placed.coverage().filter(|coverage| coverage.overlap != Overlap::Sum)?.pieces;
+    let pieces = &placed.coverage().filter(|coverage| !coverage.overlap.is_reduced())?.pieces;
     let unwritten = pieces.iter().find(|piece| !is_written(piece))?;
     pieces.iter().any(is_written).then(|| format!("{path} in {}", parts[unwritten.part]))
 }

@@ -64,6 +64,7 @@ class Inspection(Record):
     warnings: list[str]
     notes: list[str]
     dropped: list[str]
+    suggested_layout: str | None
     error: Record | None
 
     def __init__(self, fields: Record, text: str, picture: str) -> None:

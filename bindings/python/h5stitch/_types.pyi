@@ -13,18 +13,22 @@ class Options(TypedDict, total=False):
     offset_attr: str | None
     shape_attr: str | None
     ghost: int | Sequence[int] | Sequence[Sequence[int]]
+    keep_outer_ghosts: bool
     index_base: Literal[0, 1] | None
     axis_order: Literal["c", "fortran"] | None
     axes: int | Sequence[int]
     concat: _Globs
     replicated: _Globs
     per_rank: _Globs
+    by_coordinates: bool
     layout: Path | None
     pattern: str | None
     skip: _Globs
     output_dir: Path | None
+    as_file_0: bool
     include: _Globs
     exclude: _Globs
+    drop_attr: _Globs
     compress: str
     chunks: str | Sequence[int]
     force: bool
@@ -39,6 +43,7 @@ class Options(TypedDict, total=False):
     no_sync: bool
     dry_run: bool
     check_ghosts: bool
+    suggest_layout: bool
     threads: int | None
     memory: int | str | None
     shard: str | None

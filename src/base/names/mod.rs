@@ -188,7 +188,8 @@ impl Name {
                 let (before, after) = (&text[start..rank.start], &text[rank.end..]);
                 let before =
                     before.strip_suffix('t').filter(|_| self.tile_number().as_ref() == Some(rank)).unwrap_or(before);
-                let bare = before.strip_suffix(SEPARATORS).unwrap_or(before);
+                // Carpet writes `rho.xyz.file_3.h5`, and its readers look for `rho.xyz.h5`.
+                let bare = before.strip_suffix(".file_").or(before.strip_suffix(SEPARATORS)).unwrap_or(before);
                 let stem = RANK_LABELS
                     .iter()
                     .find_map(|label| bare.strip_suffix(label)?.strip_suffix(SEPARATORS))

@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use super::marks::{StatedAxes, StatedAxis};
 use crate::base::error::{Error, Result};
 use crate::convention::layout::Rule;
-use crate::convention::{Axes, Axis, Blocks, Overlap, PlacementKind, Set, Shape};
+use crate::convention::{Axes, Axis, Blocks, Overlap, Set, Shape};
 use crate::model::{Dataset, Part};
 
 /// A part's dataset, and what the part states of it.
@@ -42,8 +42,8 @@ pub fn place(set: &Set, path: &str, rule: &Rule, holders: &[StatedBlock]) -> Res
     if rule.is_on_grid {
         (0..extents[0].len()).try_for_each(|nth| add_up_grid(set, path, holders, &mut extents, nth))?;
     }
-    let overlap = match rule.method {
-        Some(PlacementKind::Sum) => Overlap::Sum,
+    let overlap = match rule.reducing_overlap() {
+        Some(overlap) => overlap,
         _ if extents[0].iter().any(|extent| extent.span.is_nodal) => Overlap::SharedPlane,
         _ => Overlap::Equal,
     };

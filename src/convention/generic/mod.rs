@@ -18,8 +18,7 @@ pub use suggest::unknown_layout;
 
 use super::layout::Layout;
 use super::{
-    Blocks, Convention, Evidence, Identity, Overlap, Piece, Placement, PlacementKind, ReadDataset, Recipe, Selector,
-    Set, Winner,
+    Blocks, Convention, Evidence, Identity, Piece, Placement, PlacementKind, ReadDataset, Recipe, Selector, Set, Winner,
 };
 use crate::base::error::Result;
 use crate::base::options::Options;
@@ -110,7 +109,7 @@ impl Convention for Generic {
         let mut placements: IndexMap<_, _> = unsettled.map(|path| (path, placer.place(path))).collect();
         self.sort_ids_too(&mut placements);
         let grids = placements.iter().filter_map(|(path, placement)| match placement {
-            Ok(Placement::Blocks(blocks)) if !blocks.pieces.is_empty() && blocks.overlap != Overlap::Sum => {
+            Ok(Placement::Blocks(blocks)) if !blocks.pieces.is_empty() && !blocks.overlap.is_reduced() => {
                 Some((*path, blocks))
             }
             _ => None,

@@ -10,7 +10,7 @@ use super::lookup::{Lookup, ReadBefore, Site, depth};
 use super::marks::Mark;
 use crate::base::error::{Error, Result};
 use crate::convention::layout::{GHOST_FLAGS, GLOBAL_IDS, Layout, Location, OWNER_RANKS, Rule};
-use crate::convention::{Axes, Overlap, Placement, PlacementKind, RowCount, Set};
+use crate::convention::{Axes, Placement, PlacementKind, RowCount, Set};
 use crate::model::{Dataset, HashMap, HashSet, Kind, Object, path};
 
 pub struct RulePlacer<'a> {
@@ -122,13 +122,13 @@ impl<'a> RulePlacer<'a> {
             Some(PlacementKind::Replicated) => return Ok(Placement::Replicated),
             Some(PlacementKind::PerRank) => return Ok(Placement::PerRank),
             Some(PlacementKind::Drop) => return Ok(Placement::Drop),
-            Some(PlacementKind::Sum) if rule.position.terms.is_empty() => {
-                if let Some(part) = set.parts.iter().find(|part| part.dataset(path).is_none()) {
-                    self.loss = Some(format!("{path}, a term of a sum, is missing from {part}"));
-                }
-                return set.blocks(path, Overlap::Sum, |_, _, _| Ok(Some(Axes::new()))).map(Placement::Blocks);
-            }
             _ => {}
+        }
+        if let Some(overlap) = rule.reducing_overlap().filter(|_| rule.position.terms.is_empty()) {
+            if let Some(part) = set.parts.iter().find(|part| part.dataset(path).is_none()) {
+                self.loss = Some(format!("{path}, to which every rank contributes, is missing from {part}"));
+            }
+            return set.blocks(path, overlap, |_, _, _| Ok(Some(Axes::new()))).map(Placement::Blocks);
         }
         let key = (object, path::parent(path).filter(|_| has_relative_paths(rule)).unwrap_or("/"));
         let mut scope = self.scopes.remove(&index).filter(|scope| scope.key == key).unwrap_or_else(|| MarkScope {
@@ -180,7 +180,7 @@ impl<'a> RulePlacer<'a> {
             marked.iter().min_by_key(|(_, dataset, _)| (dataset.is_empty(), std::cmp::Reverse(dataset.shape.len())));
         let Some(&(first, dataset, mark)) = model else { return Ok(Placement::Replicated) };
         let is_inherited = object != path || mark.depth < depth(path);
-        if is_inherited && dataset.shape.len() < mark.axes() && rule.method != Some(PlacementKind::Sum) {
+        if is_inherited && dataset.shape.len() < mark.axes() && rule.reducing_overlap().is_none() {
             return Ok(Placement::Replicated);
         }
         let what = format_args!("the placement of {path}");

@@ -127,7 +127,7 @@ impl RuleKeys {
         let idle = match self.placement {
             None => None,
             Some(PlacementKind::Block) => of_rows.or(of_ids),
-            Some(PlacementKind::Sum) if position.is_some() => of_rows.or(of_ids),
+            Some(kind) if kind.reducing_overlap().is_some() && position.is_some() => of_rows.or(of_ids),
             Some(PlacementKind::Rows) => of_blocks.or(of_ids),
             Some(PlacementKind::ById) => of_blocks.or(of_rows),
             Some(_) => of_blocks.or(of_rows).or(of_ids),

@@ -8,7 +8,7 @@ use file::{LayoutFile, RuleKeys};
 use itertools::Itertools;
 pub use source::{Location, NumberSource, Term};
 
-use super::{PlacementKind, Winner};
+use super::{Overlap, PlacementKind, Winner};
 use crate::base::error::{Error, Result};
 use crate::base::options::{AxisOrder, Options};
 use crate::model::path::Globs;
@@ -116,13 +116,18 @@ impl Rule {
             (Some(offset), _) => (offset, false),
             (_, Some(coords)) => (coords, true),
             // The terms of a sum are whole, unless its own rule says where they lie.
-            _ if self.method == Some(PlacementKind::Sum) => (NumberSource::default(), false),
+            _ if self.reducing_overlap().is_some() => (NumberSource::default(), false),
             _ => (self.position, self.is_on_grid),
         };
         (self.indices_into, self.no_index) = (keys.indices_into, keys.no_index);
         self.global_ids = keys.global_ids.or(self.global_ids);
         self.winner = keys.owner_ranks.map(Winner::Owner).or(keys.ghost_flags.map(Winner::GhostFlag)).or(self.winner);
         self
+    }
+
+    /// `Some` for a sum, a minimum or a maximum.
+    pub fn reducing_overlap(&self) -> Option<Overlap> {
+        self.method?.reducing_overlap()
     }
 
     /// The sources that describe only a part, and would be wrong in the merged file.

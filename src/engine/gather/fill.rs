@@ -10,7 +10,7 @@ use super::sorter::Sorter;
 use super::{Canvas, PartDataset, ReadPath, Reader, Scratch, Unit};
 use crate::base::error::{Error, Result};
 use crate::base::workers::Workers;
-use crate::convention::{Overlap, Piece, Placement};
+use crate::convention::{Piece, Placement};
 use crate::model::{Array, Data, Dims, Region, Value, sum};
 use crate::plan::{Coverage, Placed, Plan};
 
@@ -84,10 +84,10 @@ impl Gather {
     ) -> Result<()> {
         match (placed.coverage(), &placed.ids, &placed.placement) {
             _ if region.is_empty() => Ok(()),
-            (Some(coverage), ..) if coverage.overlap == Overlap::Sum => {
-                self.add_pieces(placed, coverage, region, to, scratch)
-            }
-            (Some(coverage), ..) => self.paint_pieces(placed, coverage, region, to, scratch),
+            (Some(coverage), ..) => match coverage.overlap.reduction() {
+                Some(reduction) => self.reduce_pieces(placed, coverage, reduction, region, to, scratch),
+                None => self.paint_pieces(placed, coverage, region, to, scratch),
+            },
             (_, Some(index), _) => self.paint_rows(placed, index, region, to, scratch),
             (.., Placement::Rebuilt(array)) => {
                 to.copy_from(U::of(&array.data), &self.plan.dataset(placed).whole(), region);
@@ -183,22 +183,35 @@ impl Gather {
         Ok(())
     }
 
-    fn add_pieces<U: Unit>(
+    fn reduce_pieces<U: Unit>(
         &self,
         placed: &Placed,
         coverage: &Coverage,
+        reduction: sum::Reduction,
         region: &Region,
         to: &mut Canvas<U>,
         scratch: &mut Scratch,
     ) -> Result<()> {
         let (path, datatype) = (self.plan.path(placed), &self.plan.dataset(placed).datatype);
-        let add = sum::adder(datatype).unwrap_or_else(|| unreachable!("the plan refuses to add {datatype}"));
+        let reduce =
+            reduction.for_type(datatype).unwrap_or_else(|| unreachable!("the plan refuses to reduce {datatype}"));
         to.fill(&region.shape(), U::of(&Array::zero(datatype).data));
-        for (piece, common) in coverage.touching(region) {
+        let pieces = coverage.touching(region);
+        // A minimum or a maximum cannot start from zero, so each cell starts as a value that one of its pieces has.
+        if reduction != sum::Reduction::Sum {
+            for (piece, common) in &pieces {
+                let values = self.read_piece::<U>(placed, piece, common, scratch)?;
+                to.narrowed(region, common).copy_from(&values, common, common);
+                if common == region {
+                    break;
+                }
+            }
+        }
+        for (piece, common) in pieces {
             let terms = U::into_data(self.read_piece::<U>(placed, piece, &common, scratch)?);
             let (mut fits, mut used) = (true, 0);
             to.narrowed(region, &common).combine(&common.shape(), U::of(&terms), |totals, row| {
-                fits &= U::as_bytes(totals).is_some_and(|totals| add(totals, &u8::of(&terms)[used..][..row.len()]));
+                fits &= U::as_bytes(totals).is_some_and(|totals| reduce(totals, &u8::of(&terms)[used..][..row.len()]));
                 used += row.len();
             });
             if !fits {

@@ -1,7 +1,7 @@
 //! Finds the chunks of the parts that can go into the output as they are stored.
 
 use crate::codec;
-use crate::convention::{Overlap, Piece};
+use crate::convention::Piece;
 use crate::model::{Creation, Dims, Region, Storage};
 use crate::plan::{Placed, Plan};
 
@@ -53,7 +53,7 @@ impl RawChunks<'_> {
         cells: &Region,
         output: &Creation,
     ) -> Option<Vec<(&'p Piece, Dims)>> {
-        let coverage = placed.coverage().filter(|coverage| coverage.overlap != Overlap::Sum)?;
+        let coverage = placed.coverage().filter(|coverage| !coverage.overlap.is_reduced())?;
         let ready = |(piece, _): (&'p Piece, Region)| {
             self.lined_up(placed, piece, output)?.contains(cells).then(|| (piece, placed.in_part(piece, cells).start))
         };
@@ -62,7 +62,7 @@ impl RawChunks<'_> {
 
     /// The fraction of the pieces' cells that lie in chunks which fit the output's.
     pub fn share_lined_up(&self, placed: &Placed, output: &Creation) -> f64 {
-        let Some(coverage) = placed.coverage().filter(|coverage| coverage.overlap != Overlap::Sum) else {
+        let Some(coverage) = placed.coverage().filter(|coverage| !coverage.overlap.is_reduced()) else {
             return 0.0;
         };
         let cells = |region: &Region| u128::from(region.cells());

@@ -165,7 +165,9 @@ pub fn find_sets(inputs: &[PathBuf], session: &Session) -> Result<FoundRun> {
     let output_path = |beside_parts: &Path| {
         let Some((folder, root)) = &mirror else { return beside_parts.to_owned() };
         let below = names::real_folder(beside_parts).strip_prefix(root).map(Path::to_owned).unwrap_or_default();
-        folder.join(below).join(beside_parts.file_name().unwrap_or_default())
+        let output = folder.join(below).join(beside_parts.file_name().unwrap_or_default());
+        let is_numbered = session.options.as_file_0 && output.extension().is_some_and(|extension| extension == "hdf5");
+        if is_numbered { output.with_extension("0.hdf5") } else { output }
     };
     let tidy = |path: &PathBuf| path.components().filter(|step| *step != Component::CurDir).collect::<PathBuf>();
     let real = &mut RealFolders::default();

@@ -21,7 +21,7 @@ use super::roster::{RankSource, Roster};
 use super::{Context, Coverage, Draft, Placed};
 use crate::base::error::{Error, Result};
 use crate::base::report::Missing;
-use crate::convention::{PlacementKind, RowCount};
+use crate::convention::RowCount;
 use crate::model::{HashSet, Region};
 
 /// The holes of a dataset that the report and the provenance list one by one.
@@ -49,7 +49,7 @@ struct Grid<'a> {
 pub fn assess(draft: &Draft, roster: &Roster, context: Context) -> Result<Completeness> {
     let (evidence, options) = (&draft.recipe.evidence, context.options);
     let grids = grids(draft);
-    let is_sum = |placed: &Placed| placed.placement.kind() == PlacementKind::Sum;
+    let is_reduced = |placed: &Placed| placed.coverage().is_some_and(|coverage| coverage.overlap.is_reduced());
     let damage = damage::find(draft);
     let loss = evidence.loss.clone().or(lost_rows(draft)?).or_else(|| lost_owner(draft));
     let facts = Facts {
@@ -63,7 +63,7 @@ pub fn assess(draft: &Draft, roster: &Roster, context: Context) -> Result<Comple
         omits_land: evidence.omits_land,
         ranks_skip_land: evidence.ranks_skip_land,
         has_no_rank_zero: evidence.has_no_rank_zero,
-        every_rank_contributes: draft.placed.iter().any(|placed| placed.is_joined() || is_sum(placed)),
+        every_rank_contributes: draft.placed.iter().any(|placed| placed.is_joined() || is_reduced(placed)),
         grid: grid_proof(draft, &grids),
         has_holes: grids.iter().any(|grid| !grid.coverage.holes.is_empty()),
         rows_are_counted: all_rows_are_counted(draft),

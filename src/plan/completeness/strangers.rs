@@ -141,7 +141,10 @@ fn gap_beside<'a>(
 }
 
 fn check_order_is_known(draft: &Draft, facts: &Facts) -> Result<()> {
-    let is_in_rank_order = |placed: &&Placed| matches!(placed.placement, Placement::Rows { .. } | Placement::PerRank);
+    let is_in_rank_order = |placed: &&Placed| match placed.placement {
+        Placement::Blocks(_) => draft.recipe.evidence.places_by_rank,
+        _ => matches!(placed.placement, Placement::Rows { .. } | Placement::PerRank),
+    };
     let Some(placed) = draft.placed.iter().find(is_in_rank_order).filter(|_| facts.rank_source == RankSource::Unknown)
     else {
         return Ok(());
