@@ -54,7 +54,8 @@ pub use ops::inspect::inspect;
 pub use ops::open::open;
 use ops::paths;
 pub use ops::provenance::{PartRecord, Provenance};
-pub use ops::{doctor, inspect, open};
+pub use ops::series::series;
+pub use ops::{doctor, inspect, open, series};
 
 /// Merges all inputs, as one set, into `output`. The name then holds a whole file, or is as it was.
 ///

@@ -358,3 +358,61 @@ finally:
 def test_a_fork_waits_for_the_read_of_another_thread(tmp_path):
     parts = write_blocks(tmp_path, {"x": np.full(20_000, "text", h5py.string_dtype())}, [2])
     subprocess.run([sys.executable, "-c", FORK_WHILE_READING, *parts], env=ENVIRONMENT, check=True)
+
+
+def test_a_script_works_before_and_after_the_merge(tmp_path):
+    parts = write_blocks(tmp_path, {"x": WHOLE}, (2, 2), attrs={"title": "a run"})
+    names = [tmp_path / "dump.h5", f"{tmp_path}/dump.h5.*", f"{tmp_path}/dump.h5*", tmp_path]
+
+    def check():
+        for name in names:
+            with h5stitch.open(name, "r") as dump:
+                assert_same(pickle.loads(pickle.dumps(dump["x"]))[3:, ::2], WHOLE[3:, ::2])
+                assert (dump.convention, dump.proved_complete, dump.attrs["title"]) == ("generic", True, "a run")
+                assert "h5stitch" not in dump.attrs
+                assert dump["x"].dims == ("dim_0", "dim_1", "dim_2")
+
+    check()
+    merge(parts, names[0])
+    check()
+    # A deletion is interrupted, and then finished.
+    for gone in (parts[:1], parts[1:]):
+        for part in gone:
+            part.unlink()
+        check()
+    assert h5stitch.open(names[0]).parts == [str(names[0])] and not list(h5stitch.open(names[0], exclude="x"))
+    with pytest.raises(h5stitch.UsageError, match="can only be read"):
+        h5stitch.open(names[0], "r+")
+    with pytest.raises(h5stitch.IncompleteError):
+        h5stitch.open(tmp_path / "other.h5")
+
+
+def test_one_part_does_not_pass_for_a_merged_file(tmp_path):
+    assert h5stitch.open(TESTDATA / "expected/0.h5")["density"].dims == ("x", "y", "z")
+    with pytest.raises(h5stitch.IncompleteError):
+        h5stitch.open(TESTDATA / "cholla/0.h5.0")
+    (part, _) = write_parts(tmp_path, 2, lambda file, _: file.create_dataset("x", data=[1]))
+    for name in (part, part.with_name("renamed.h5")):
+        part = part.rename(name)
+        with pytest.raises(h5stitch.Error):
+            h5stitch.open(part)
+
+
+def test_a_few_rows_by_id_come_from_their_own_parts(tmp_path):
+    ids = np.random.default_rng(0).permutation(4000)
+
+    def write(file, rank):
+        file["ids"] = own = ids[1000 * rank : 1000 * rank + 1100]
+        file.create_dataset("x", data=own * 0.5).attrs["global_ids"] = "ids"
+
+    parts = write_parts(tmp_path, 4, write)
+    with h5py.File(parts[1], "a") as part:
+        part["x"][0] = -1
+    rows, good = h5stitch.open(parts)["x"], np.setdiff1d(ids, ids[1000])
+    assert [rows[at] for at in good[::7]] == (good[::7] * 0.5).tolist()
+    for start in (start for start in range(0, 4000, 50) if not 0 <= ids[1000] - start < 50):
+        assert_same(rows[start : start + 50], np.arange(start, start + 50) * 0.5)
+    with pytest.raises(h5stitch.InconsistentError, match="both hold the id"):
+        rows[ids[1000]]
+    parts[3].unlink()
+    assert rows[ids[5]] == ids[5] * 0.5

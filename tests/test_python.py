@@ -36,8 +36,6 @@ def test_merge_and_verify_report_as_the_command_does(tmp_path):
     assert set(report) == set(h5stitch.Report.__annotations__)
     assert (report.parts, report.missing.reason) == (8, None)
     assert pickle.loads(pickle.dumps(report)) == report == json.loads(json.dumps(report))
-    with pytest.raises(h5stitch.UsageError, match="is a merged file"):
-        h5stitch.open(report.output)
     assert h5stitch.verify(os.fsencode(report.output), SAMPLE.parent.glob(SAMPLE.name)).status == "verified"
 
 

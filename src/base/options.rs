@@ -66,6 +66,8 @@ pub struct Options {
     pub land_value: Option<LandValue>,
     /// Replace an existing output.
     pub force: bool,
+    /// Write a VTKHDF file for ParaView beside each output, and one for each time series.
+    pub vtk: bool,
 
     /// Compare the output with the parts before giving it its name.
     pub verify: bool,
@@ -151,6 +153,7 @@ impl Options {
             ("--output-dir", self.output_dir.is_some(), &[Merge, Restore]),
             ("--shard", self.shard.is_some(), &[Merge]),
             ("--as-file-0", self.as_file_0, &[Merge]),
+            ("--vtk", self.vtk, &[Merge]),
             ("--force", self.force, &[Merge]),
             ("--delete-inputs", self.delete_inputs, &[Merge]),
             ("--finished", self.finished, &[Merge]),

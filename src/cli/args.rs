@@ -116,6 +116,9 @@ pub struct Merge {
     /// Replace an existing output
     #[arg(long, help_heading = "Output")]
     force: bool,
+    /// Also write a small VTKHDF file for ParaView that points into the output, and one for each time series
+    #[arg(long, help_heading = "Output")]
+    vtk: bool,
 
     /// Compare the output with the parts before giving it its name
     #[arg(long, help_heading = "Safety")]
@@ -293,7 +296,7 @@ impl Merge {
     pub fn options(&self, scan_helper: Vec<OsString>) -> Options {
         let mut options = self.reading.options(scan_helper);
         assign!(options = self; output_dir, shard, force, verify, delete_inputs, finished, no_sync, dry_run);
-        assign!(options = self; through_libhdf5, no_undo, as_file_0);
+        assign!(options = self; through_libhdf5, no_undo, as_file_0, vtk);
         assign!(options = self.skipping; skip);
         assign!(options = self.storing; compress, chunks);
         options

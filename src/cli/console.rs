@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Instant;
 
+use crate::base::HashMap;
 use crate::base::workers::lock;
 use crate::inspect::Inspection;
 use crate::{Error, ErrorKind, Outcome, Progress, Report, Status, printable};
@@ -30,6 +31,8 @@ pub struct Console {
     bar: ProgressBar,
     tally: Mutex<Tally>,
     passed_over: Mutex<Vec<PathBuf>>,
+    /// By the output, how many notes and warnings of its report have been printed.
+    told: Mutex<HashMap<PathBuf, (usize, usize)>>,
     started: Instant,
 }
 
@@ -130,8 +133,8 @@ impl Console {
                 reporting.json.then(|| print_document(code, Some(&interrupted()), []));
             }
         });
-        let (tally, passed_over) = Default::default();
-        Self { reporting, interruption, voice, bar, tally, passed_over, started: Instant::now() }
+        let (tally, passed_over, told) = Default::default();
+        Self { reporting, interruption, voice, bar, tally, passed_over, told, started: Instant::now() }
     }
 
     /// Reports a call about one set as a run of one.
@@ -150,11 +153,19 @@ impl Console {
     pub fn conclude(&self, outcomes: crate::Result<Vec<Outcome>>) -> u8 {
         self.bar.finish_and_clear();
         let sets = outcomes.as_deref().unwrap_or_default();
+        sets.iter().filter_map(|set| set.result.as_ref().ok()).for_each(|report| self.say_late_remarks(report));
         let failure = sets.iter().find_map(|set| set.result.as_ref().err());
         if outcomes.is_ok() && sets.len() != 1 && (!self.reporting.quiet || failure.is_some()) {
             self.say(lines::of_run(sets, self.started.elapsed().as_secs_f64()));
         }
         self.end(outcomes.as_ref().err(), failure, "sets", || sets.iter().map(Outcome::to_json).collect())
+    }
+
+    /// What concerns a whole time series is added to a report after its set has finished.
+    fn say_late_remarks(&self, report: &Report) {
+        let Some(&(notes, warnings)) = lock(&self.told).get(&report.output) else { return };
+        report.warnings.iter().skip(warnings).for_each(|text| self.say(lines::of_warning(&report.output, text)));
+        report.notes.iter().skip(notes).filter(|_| !self.reporting.quiet).for_each(|text| self.say(printable(text)));
     }
 
     /// Prints inspections. `error` is what failed after them.
@@ -249,6 +260,7 @@ impl Progress for Console {
         });
         match &outcome.result {
             Ok(report) => {
+                lock(&self.told).insert(report.output.clone(), (report.notes.len(), report.warnings.len()));
                 lines::of_holes(report).into_iter().for_each(|warning| self.say(warning));
                 report.warnings.iter().for_each(|text| self.say(lines::of_warning(&report.output, text)));
                 if !self.reporting.quiet {

@@ -11,7 +11,7 @@ const PARTICLES: &str = "n_particles_local";
 /// For each axis of a rotated projection: the start and end of a rank's window, and the size of the image.
 const WINDOW: [[&str; 3]; 2] = [["nx_min", "nx_max", "nxr"], ["nz_min", "nz_max", "nzr"]];
 /// The endings of images, each with the axes that it shows and the one that it looks along.
-const PLANES: [(&str, [usize; 2], usize); 3] = [("_xy", [0, 1], 2), ("_xz", [0, 2], 1), ("_yz", [1, 2], 0)];
+pub const PLANES: [(&str, [usize; 2], usize); 3] = [("_xy", [0, 1], 2), ("_xz", [0, 2], 1), ("_yz", [1, 2], 0)];
 
 pub struct Cholla;
 

@@ -12,7 +12,7 @@ use crate::model::{Array, Dataset, Part, Storage};
 /// The names of a piece's start and shape in Dedalus 2 and in Dedalus 3.
 const VERSION_2: [&str; 2] = ["start", "count"];
 const VERSION_3: [&str; 2] = ["local_start", "local_shape"];
-const TIMES: &str = "/scales/sim_time";
+pub const TIMES: &str = "/scales/sim_time";
 
 pub struct Dedalus;
 
@@ -85,7 +85,7 @@ impl Convention for Dedalus {
     }
 }
 
-fn is_task(path: &str) -> bool {
+pub fn is_task(path: &str) -> bool {
     path.starts_with("/tasks/")
 }
 

@@ -1,6 +1,9 @@
 //! The index of rows that are placed by global id.
 
+mod lookup;
+
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use itertools::{Itertools, izip};
 
@@ -35,6 +38,7 @@ pub struct PartRows {
     /// For each block of places, the merged rows from its lowest to its highest.
     blocks: Vec<Range<u64>>,
     reach: Range<u64>,
+    lookup: OnceLock<lookup::Lookup>,
 }
 
 /// The merged row of one copy, and whether the copy counts.
@@ -174,7 +178,7 @@ impl PartRows {
             hull(block.iter().filter(|place| !place.is_ghost()).map(|place| place.row()..place.row() + 1))
         };
         let blocks = places.chunks(BLOCK).map(reach).collect_vec();
-        Self { part, reach: hull(blocks.iter().cloned()), places, blocks }
+        Self { part, reach: hull(blocks.iter().cloned()), places, blocks, lookup: OnceLock::new() }
     }
 
     /// Ranges of the part's rows that hold all its copies of the `wanted` merged rows. Each has at most `longest` rows,
@@ -185,6 +189,16 @@ impl PartRows {
         if !touches(&self.reach) {
             return spans;
         }
+        let add = |spans: &mut Vec<Range<usize>>, found: Range<usize>| match spans.last_mut() {
+            Some(span) if found.start - span.end <= most_skipped && found.end - span.start <= longest => {
+                span.end = found.end
+            }
+            _ => spans.push(found),
+        };
+        if let Some(rows) = self.look_up(wanted) {
+            rows.into_iter().for_each(|row| add(&mut spans, row..row + 1));
+            return spans;
+        }
         let window = (most_skipped + 1).min(longest);
         for block in self.blocks.iter().positions(touches) {
             let places = &self.places[block * BLOCK..self.places.len().min((block + 1) * BLOCK)];
@@ -192,12 +206,7 @@ impl PartRows {
                 let is_wanted = |place: &Place| place.is_in(wanted);
                 let Some(first) = places.iter().position(is_wanted) else { continue };
                 let found = at + first..at + places.iter().rposition(is_wanted).unwrap_or(first) + 1;
-                match spans.last_mut() {
-                    Some(span) if found.start - span.end <= most_skipped && found.end - span.start <= longest => {
-                        span.end = found.end
-                    }
-                    _ => spans.push(found),
-                }
+                add(&mut spans, found);
             }
         }
         spans

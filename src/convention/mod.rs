@@ -9,6 +9,7 @@ mod dedalus;
 mod exodus;
 mod gadget;
 mod generic;
+pub mod geometry;
 mod ids;
 mod layout;
 mod netcdf;

@@ -15,6 +15,7 @@ pub use self::hdf5::{
     Dependency, OpenDataset, OpenFile, RawChunks, Signature, Writer, convert, dependencies, has_filter,
     only_library_has, root_attribute, signature, with_scales,
 };
+pub use self::hdf5::{Mapping, View, ViewDataset};
 use crate::base::error::Result;
 use crate::base::options::{Compress, Options};
 use crate::model::{Dataset, Tree};

@@ -121,10 +121,14 @@ impl Array {
     }
 
     /// A one-axis array of 64-bit integers.
-    #[cfg(test)]
     pub fn from_integers(values: &[i64]) -> Self {
         let data = Data::Flat(values.iter().flat_map(|value| value.to_le_bytes()).collect());
         Self { datatype: Arc::new(Datatype::I64), shape: Some(smallvec![values.len() as u64]), data }
+    }
+
+    /// A one-axis array of 64-bit floats.
+    pub fn from_floats(values: &[f64]) -> Self {
+        Self::from_integers(&[]).with_floats(values)
     }
 
     /// A scalar of fixed-length text, the only kind that classic netCDF can hold.

@@ -146,6 +146,10 @@ impl Datatype {
         !self.contains(&|part| matches!(part, Self::Text { size: None, .. } | Self::Sequence(_) | Self::Reference(_)))
     }
 
+    pub fn is_number(&self) -> bool {
+        matches!(self, Self::Integer { .. } | Self::Float { .. })
+    }
+
     pub fn has_references(&self) -> bool {
         self.contains(&|part| matches!(part, Self::Reference(_)))
     }

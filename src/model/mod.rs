@@ -24,6 +24,9 @@ pub use storage::{Creation, Filter, Storage, StoredChunk, UNLIMITED, chunk_index
 /// The root attribute in which a merged file records its parts.
 pub const PROVENANCE: &str = "h5stitch";
 
+/// The root attribute in which a VTKHDF file names the merged file or the series that it points into.
+pub const VIEW_OF: &str = "h5stitch_view_of";
+
 pub type HashSet<K> = std::collections::HashSet<K, foldhash::fast::RandomState>;
 pub type IndexMap<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
 pub type IndexSet<K> = indexmap::IndexSet<K, foldhash::fast::RandomState>;

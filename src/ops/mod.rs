@@ -7,8 +7,10 @@ pub mod merge;
 pub mod open;
 pub mod provenance;
 pub mod restore;
+pub mod series;
 pub mod session;
 pub mod undo;
+pub mod vtk;
 
 use std::path::{Path, PathBuf};
 

@@ -20,6 +20,7 @@ from ._errors import (
     UsageError,
 )
 from ._reports import Inspection, Record, Report, Sets
+from ._series import Series
 
 # Importing typing would take longer than all the rest.
 TYPE_CHECKING = False
@@ -66,6 +67,7 @@ __all__ = [
     "Reference",
     "Report",
     "SelectionError",
+    "Series",
     "Sets",
     "SoftLink",
     "UsageError",
@@ -74,6 +76,7 @@ __all__ = [
     "merge_all",
     "open",
     "restore",
+    "series",
     "verify",
 ]
 
@@ -133,8 +136,13 @@ def inspect(inputs: Inputs, **options: Unpack[Options]) -> Sets[Inspection]:
     return sets
 
 
-def open(inputs: Inputs, **options: Unpack[Options]) -> File:
-    """Opens all inputs as one set, to be read like an h5py file without merging it."""
+def series(inputs: Inputs, **options: Unpack[Options]) -> list[Series]:
+    """Lists the time series of a run, whose dumps may be parts or merged files. No dump is proved."""
+    return [Series(found) for found in _native.series(call(inputs, options))]
+
+
+def open(inputs: Inputs, mode: str = "r", **options: Unpack[Options]) -> File:
+    """Opens all inputs as one set, or a merged file, to be read like an h5py file."""
     from ._groups import File
 
-    return File(inputs, **options)
+    return File(inputs, mode, **options)

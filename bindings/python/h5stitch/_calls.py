@@ -32,12 +32,16 @@ def path_text(path: Path) -> str:
         raise UsageError(f"{path!r} is not a path") from None
 
 
+def path_texts(inputs: Inputs) -> list[str]:
+    several = not isinstance(inputs, (str, bytes, os.PathLike)) and hasattr(inputs, "__iter__")
+    paths: list[Path] = list(inputs) if several else [inputs]  # type: ignore[arg-type, list-item]
+    return [path_text(path) for path in paths]
+
+
 def call(
     inputs: Inputs, options: Options, progress: Progress | None = None, passed_over: list[str] | None = None
 ) -> Call:
     """The call appends the files that it passes over to `passed_over`."""
-    several = not isinstance(inputs, (str, bytes, os.PathLike)) and hasattr(inputs, "__iter__")
-    paths: list[Path] = list(inputs) if several else [inputs]  # type: ignore[arg-type, list-item]
     helper = program()
     passed_over = [] if passed_over is None else passed_over
-    return [path_text(path) for path in paths], options, helper and [*helper, "scan-helper"], progress, passed_over
+    return path_texts(inputs), options, helper and [*helper, "scan-helper"], progress, passed_over

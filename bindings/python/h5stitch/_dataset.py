@@ -29,10 +29,13 @@ class Dataset(Object):
     """None for HDF5's null space."""
     chunks: tuple[int, ...] | None
     """Those of the first part that holds it."""
+    dims: tuple[str, ...]
+    """The name of each axis, as xarray has them."""
 
     def __init__(self, file: File, name: str, description: Record) -> None:
         super().__init__(file, name, description)
         self.dtype = dtype_of(description.datatype)
+        self.dims = tuple(description.dims)
         self._is_null = description.shape is None
         self.shape = description.shape if self._is_null else tuple(description.shape)
         self.chunks = description.chunks and tuple(description.chunks)

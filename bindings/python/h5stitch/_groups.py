@@ -131,11 +131,16 @@ class File(Group):
     missing: Record
     """What allow_missing let pass."""
 
-    def __init__(self, inputs: Inputs, **options: Unpack[Options]) -> None:
-        opened = _native.Set(call(inputs, options))
-        if layout := options.get("layout"):
-            options["layout"] = os.path.abspath(path_text(layout))
-        self._start(opened, os.urandom(16), options)
+    def __init__(self, inputs: Inputs, mode: str = "r", **options: Unpack[Options]) -> None:
+        if mode != "r":
+            raise UsageError(f'a set can only be read, so the mode must be "r", not {mode!r}')
+        self._start(_native.Set(call(inputs, options)), os.urandom(16), with_absolute_paths(options))
+
+    @staticmethod
+    def _of(opened: _native.Set, options: Options, token: bytes | None = None) -> File:
+        file = File.__new__(File)
+        file._start(opened, token or os.urandom(16), options)
+        return file
 
     def _start(self, opened: _native.Set, token: bytes, options: Options) -> None:
         self._open_set: _native.Set | None = opened
@@ -145,8 +150,12 @@ class File(Group):
 
     @property
     def parts(self) -> list[str]:
-        """The absolute paths of the parts, in rank order."""
+        """The absolute paths of the parts, in rank order. A merged file is its own only part."""
         return self._set.parts()
+
+    @functools.cached_property
+    def _source(self) -> str:
+        return self.parts[0]
 
     def close(self) -> None:
         """Frees the set's memory. No file is open between reads in any case."""
@@ -165,11 +174,14 @@ class File(Group):
         return f" ({len(self.parts)} parts, {self.convention})"
 
 
+def with_absolute_paths(options: Options) -> Options:
+    """The options for opening a set later, perhaps in another working folder."""
+    layout = options.get("layout")
+    return options | {"layout": os.path.abspath(path_text(layout))} if layout else options
+
+
 def _unpickle(token: bytes, arguments: bytes) -> File:
-    opened, options = _reopen(token, arguments)
-    file = File.__new__(File)
-    file._start(opened, token, options)
-    return file
+    return File._of(*_reopen(token, arguments), token)
 
 
 @functools.lru_cache(maxsize=16)

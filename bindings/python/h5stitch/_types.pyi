@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     compress: str
     chunks: str | Sequence[int]
     force: bool
+    vtk: bool
     verify: bool
     delete_inputs: bool
     no_undo: bool

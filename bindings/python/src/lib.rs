@@ -2,6 +2,7 @@
 
 mod convert;
 mod forks;
+mod series;
 mod set;
 mod watch;
 
@@ -14,6 +15,8 @@ mod _native {
     use pyo3::types::PyList;
 
     use crate::convert::{exception, record};
+    #[pymodule_export]
+    use crate::series::{Dump, Series, series};
     #[pymodule_export]
     use crate::set::Set;
     use crate::watch::Call;

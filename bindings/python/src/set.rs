@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use h5stitch::open::{self, Array, Kind, Object, Slice, Value};
-use numpy::PyReadwriteArray1;
+use numpy::{PyArray1, PyReadwriteArray1};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
@@ -16,10 +16,10 @@ use crate::watch::{Call, watched};
 /// The start, count and step on each axis.
 type Selection = Vec<(u64, u64, u64)>;
 /// The datatype, the shape, and the bytes or values of the elements.
-type Elements<'py> = (Bound<'py, PyAny>, Option<Vec<u64>>, Bound<'py, PyList>);
+pub type Elements<'py> = (Bound<'py, PyAny>, Option<Vec<u64>>, Bound<'py, PyList>);
 
 #[pyclass(frozen, module = "h5stitch._native")]
-pub struct Set(open::Set);
+pub struct Set(pub open::Set);
 
 #[pymethods]
 impl Set {
@@ -51,10 +51,36 @@ impl Set {
                 "datatype": dataset.datatype(),
                 "shape": (!dataset.is_null()).then(|| dataset.shape()),
                 "chunks": dataset.chunks(),
+                "dims": dataset.dimensions(),
             }),
         };
         description["path"] = object.path().into();
         record(py, &description)
+    }
+
+    /// What xarray needs to know of the whole set.
+    fn geometry<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let (time, group) = (watched(py, |_| self.0.time())?, self.0.fields_group());
+        record(py, &json!({ "time": time, "fields_group": group, "unlimited": self.0.unlimited_dimensions() }))
+    }
+
+    /// What xarray needs to know of a dataset.
+    fn variable<'py>(&self, py: Python<'py>, path: &str) -> PyResult<Bound<'py, PyAny>> {
+        let describe = |dataset: open::Dataset| json!({ "axes": dataset.axes(), "layout": dataset.layout() });
+        record(py, &watched(py, |_| self.0.dataset(path).map(describe))?)
+    }
+
+    fn coordinates<'py>(
+        &self,
+        py: Python<'py>,
+        path: &str,
+        axis: usize,
+    ) -> PyResult<Option<Bound<'py, PyArray1<f64>>>> {
+        let values = watched(py, |_| {
+            let axis = self.0.dataset(path)?.axes().and_then(|axes| axes.get(axis));
+            axis.map_or(Ok(None), |axis| self.0.coordinates(axis))
+        })?;
+        Ok(values.map(|values| PyArray1::from_vec(py, values)))
     }
 
     fn link<'py>(&self, py: Python<'py>, path: &str) -> PyResult<Bound<'py, PyAny>> {
@@ -97,7 +123,7 @@ fn slices(selection: Selection) -> Vec<Slice> {
     selection.into_iter().map(|(start, count, step)| Slice { start, count: Some(count), step }).collect()
 }
 
-fn elements<'py>(py: Python<'py>, array: &Array) -> PyResult<Elements<'py>> {
+pub fn elements<'py>(py: Python<'py>, array: &Array) -> PyResult<Elements<'py>> {
     let items = match array.bytes() {
         Some(bytes) => PyList::new(py, [PyBytes::new(py, bytes)])?,
         None => list(py, array.values())?,

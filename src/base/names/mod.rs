@@ -223,7 +223,7 @@ fn is_rank_label(text: &str) -> bool {
     RANK_LABELS.iter().any(|label| text.eq_ignore_ascii_case(label))
 }
 
-fn is_extension(text: &str) -> bool {
+pub fn is_extension(text: &str) -> bool {
     EXTENSIONS.iter().any(|extension| text.eq_ignore_ascii_case(extension))
 }
 

@@ -1,6 +1,7 @@
 //! VizSchema, as VORPAL, VSim and Puffin write it: objects say what they are in `vsType`, and fields name their mesh.
 
 mod bounds;
+mod geometry;
 mod line;
 mod mesh;
 mod pieces;
@@ -8,6 +9,7 @@ mod unstructured;
 
 use std::sync::Arc;
 
+pub use geometry::geometry;
 use itertools::{Itertools, izip};
 use mesh::Mesh;
 use unstructured::Unstructured;
@@ -303,13 +305,17 @@ struct IndexOrder {
 
 impl IndexOrder {
     fn of(set: &Set, path: &str) -> Result<Self> {
-        let stated = set.parts.iter().find_map(|part| Some((part, part.text(path, "vsIndexOrder")?)));
-        let (components_first, reversed) = match stated.as_ref().map(|(part, name)| (part, name.as_str())) {
-            None | Some((_, "compMinorC")) => (false, false),
-            Some((_, "compMinorF")) => (false, true),
-            Some((_, "compMajorC")) => (true, false),
-            Some((_, "compMajorF")) => (true, true),
-            Some((part, name)) => {
+        let stating = set.parts.iter().find(|part| part.text(path, "vsIndexOrder").is_some());
+        Self::in_part(stating.unwrap_or(&set.parts[0]), path)
+    }
+
+    fn in_part(part: &Part, path: &str) -> Result<Self> {
+        let (components_first, reversed) = match part.text(path, "vsIndexOrder").as_deref() {
+            None | Some("compMinorC") => (false, false),
+            Some("compMinorF") => (false, true),
+            Some("compMajorC") => (true, false),
+            Some("compMajorF") => (true, true),
+            Some(name) => {
                 return Err(part.fault(format_args!(
                     "{path}@vsIndexOrder is '{name}', not compMinorC, compMinorF, compMajorC or compMajorF"
                 )));

@@ -8,9 +8,9 @@ use crate::convention::{IndexTarget, Indices, Recipe, Set};
 use crate::model::path;
 
 /// The attributes that name the points: one table, or one list per axis.
-const POINTS: [&str; 4] = ["vsPoints", "vsPoints0", "vsPoints1", "vsPoints2"];
+pub const POINTS: [&str; 4] = ["vsPoints", "vsPoints0", "vsPoints1", "vsPoints2"];
 /// The attributes that name a table of cells. Without one, the table's name is the same word in lower case.
-const CELLS: [&str; 9] = [
+pub const CELL_TABLES: [&str; 9] = [
     "vsLines",
     "vsPolygons",
     "vsTriangles",
@@ -45,7 +45,7 @@ impl Unstructured {
         let mut points = names.iter().filter_map(|name| find(name)).collect_vec();
         points.first()?;
         points.extend(find(POINT_IDS));
-        let cells = CELLS.iter().filter_map(|key| {
+        let cells = CELL_TABLES.iter().filter_map(|key| {
             let name = text(set, mesh, key).unwrap_or_else(|| key["vs".len()..].to_lowercase());
             Some((find(&name)?, COUNTED_CELLS.contains(key)))
         });

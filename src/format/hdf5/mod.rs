@@ -28,6 +28,7 @@ mod space;
 mod storage;
 mod types;
 mod values;
+mod view;
 mod walk;
 mod write;
 
@@ -44,6 +45,7 @@ pub use raw_chunks::RawChunks;
 pub use read::{OpenDataset, OpenFile};
 pub use rewrite::ChunkRewriter;
 pub use scan::Scanner;
+pub use view::{Mapping, View, ViewDataset};
 pub use walk::root_attribute;
 pub use write::Writer;
 

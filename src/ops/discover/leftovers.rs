@@ -12,7 +12,7 @@ use crate::base::{progress, sys, words};
 use crate::convention::{Conventions, Identity};
 use crate::format::scan;
 use crate::format::{Signature, signature};
-use crate::model::{HashMap, Part};
+use crate::model::{HashMap, Part, VIEW_OF};
 use crate::ops::session::Session;
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct Leftovers {
 }
 
 enum Kind {
-    /// A merged file, a companion, or a file in another format.
+    /// A merged file, a view of one, a companion, or a file in another format.
     Accounted,
     Whole,
     /// It holds the reason to think so.
@@ -74,7 +74,7 @@ fn kind(file: &Path, generic: &Conventions, session: &Session) -> Kind {
         }
         Signature::ClassicNetcdf => Kind::Whole,
         Signature::Hdf5 { .. } => match scan::one(file) {
-            Ok(part) if evidence::is_output(&part) => Kind::Accounted,
+            Ok(part) if evidence::is_output(&part) || part.attribute("/", VIEW_OF).is_some() => Kind::Accounted,
             Ok(part) => why_a_part(part, generic, session).map_or(Kind::Whole, Kind::StrayPart),
             Err(_) => Kind::Whole,
         },

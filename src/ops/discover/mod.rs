@@ -10,6 +10,7 @@ mod leftovers;
 mod rank_folders;
 mod siblings;
 mod skip;
+mod survey;
 mod tile_folders;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,9 @@ pub use clocks::is_clock;
 pub use inputs::Listing;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+pub use siblings::step_key;
 use skip::Skip;
+pub use survey::{Survey, is_whole_or_damaged, survey, with_witness};
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::names::{self, Numbering, RealFolders};
@@ -63,7 +66,7 @@ pub struct FoundRun {
 }
 
 impl FoundSet {
-    fn new(output: PathBuf, parts: Vec<PathBuf>) -> Self {
+    pub fn new(output: PathBuf, parts: Vec<PathBuf>) -> Self {
         Self { output, parts, siblings: Siblings::default(), newest_of_series: Vec::new(), fault: None }
     }
 

@@ -61,7 +61,7 @@ fn words(output: &Path) -> Vec<String> {
 }
 
 /// What the files that one run writes at one step have in common: their folder, and the first and last word.
-fn step_key(output: &Path) -> (&Path, String, String) {
+pub fn step_key(output: &Path) -> (&Path, String, String) {
     let words = words(output);
     (names::folder_of(output), words[0].clone(), words[words.len() - 1].clone())
 }

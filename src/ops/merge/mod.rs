@@ -36,6 +36,7 @@ use crate::engine::verify::Scope;
 use crate::ops::discover::{self, FoundRun, FoundSet};
 use crate::ops::provenance::Provenance;
 use crate::ops::session::Session;
+use crate::ops::vtk;
 
 pub fn merge(
     inputs: &[PathBuf],
@@ -84,7 +85,10 @@ pub fn merge_all(inputs: &[PathBuf], options: &Options, progress: &dyn Progress,
     let surroundings = Surroundings { needs, scans, folders: NamedFolders::among(inputs, options), is_whole_run: true };
     let outcomes = schedule::merge_sets(&sets, &surroundings, &session, team)?;
     skip::require_a_match(&outcomes, &files, &session, team)?;
-    Ok(outcomes)
+    match options.vtk {
+        true => team.lead(Phase::Publish, || Ok(vtk::add_to_run(outcomes, &session))),
+        false => Ok(outcomes),
+    }
 }
 
 fn remove_stale_temporaries(sets: &[FoundSet], options: &Options) {

@@ -23,6 +23,7 @@ use crate::model::{PROVENANCE, Part, Stamp};
 use crate::ops::discover::FoundSet;
 use crate::ops::provenance::Provenance;
 use crate::ops::session::Session;
+use crate::ops::vtk;
 use crate::plan::Plan;
 
 /// What the other inputs of the command mean for a set.
@@ -54,7 +55,11 @@ impl SetMerge<'_> {
             // A part seems to have changed when another job deletes a hard link to it.
             let may_have_changed = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Incomplete);
             if !(is_deleting && may_have_changed && self.team.lead(Phase::Check, || Ok(hard_links.are_fewer()))?) {
-                return result.map(|report| Report { seconds: started.elapsed().as_secs_f64(), ..report });
+                let report = Report { seconds: started.elapsed().as_secs_f64(), ..result? };
+                return match self.session.options.vtk {
+                    true => self.team.lead(Phase::Publish, || vtk::add_to_file(report, self.session)),
+                    false => Ok(report),
+                };
             }
         }
     }

@@ -37,7 +37,7 @@ pub struct Reference {
 }
 
 impl Array {
-    pub(super) fn standard(mut array: model::Array) -> Result<Self> {
+    pub(crate) fn standard(mut array: model::Array) -> Result<Self> {
         let (from, to) = (array.datatype.clone(), datatype::standard(&array.datatype));
         if *from != to {
             match &mut array.data {

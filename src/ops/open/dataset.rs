@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::number::{self, Number};
-use super::read::{Convert, Source};
+use super::read::Convert;
 use super::slice::Lattice;
-use super::{Array, Datatype, Slice, datatype};
+use super::{Array, Datatype, NamedAxis, Set, Slice, datatype};
 use crate::base::error::{Error, Result};
 use crate::base::progress::Progress;
 use crate::engine::gather::Unit;
@@ -18,8 +18,18 @@ use crate::plan::Placed;
 /// if parts differ in a cell that both own, or if `progress` cancels it. Cells come in row-major order.
 #[derive(Clone, Copy)]
 pub struct Dataset<'a> {
-    pub(super) source: &'a Source,
+    pub(super) set: &'a Set,
     pub(super) placed: &'a Placed,
+}
+
+/// How a dataset is stored.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Layout {
+    /// The shape of its chunks, if it has any.
+    pub chunks: Option<Vec<u64>>,
+    /// The HDF5 id and the parameters of each filter.
+    pub filters: Vec<(u32, Vec<u32>)>,
 }
 
 impl std::fmt::Debug for Dataset<'_> {
@@ -30,17 +40,35 @@ impl std::fmt::Debug for Dataset<'_> {
 
 impl<'a> Dataset<'a> {
     fn stored(self) -> &'a model::Dataset {
-        self.source.gather.plan.dataset(self.placed)
+        self.set.plan().dataset(self.placed)
     }
 
     /// Its path from the root.
     pub fn path(self) -> &'a str {
-        self.source.gather.plan.path(self.placed)
+        self.set.plan().path(self.placed)
     }
 
     /// The length of each axis, slowest first. A scalar has none.
     pub fn shape(self) -> &'a [u64] {
         &self.stored().shape
+    }
+
+    /// The name of each axis, as xarray has them.
+    pub fn dimensions(self) -> Vec<&'a str> {
+        let of_placeholder = || vec![model::path::name(self.path())];
+        self.axes().map_or_else(of_placeholder, |axes| axes.iter().map(|axis| axis.name.as_str()).collect())
+    }
+
+    /// What each axis runs along. `None` for a dataset that only stands for a netCDF dimension.
+    pub fn axes(self) -> Option<&'a [NamedAxis]> {
+        self.set.geometry().axes.get(self.path()).map(Vec::as_slice)
+    }
+
+    /// How the merged file stores it, or would with the default options.
+    pub fn layout(self) -> Layout {
+        let creation = &self.set.stored().dataset(self.path()).unwrap_or(self.stored()).creation;
+        let filters = creation.filters.iter().map(|filter| (filter.id, filter.parameters.clone())).collect();
+        Layout { chunks: creation.chunk.as_deref().map(<[u64]>::to_vec), filters }
     }
 
     /// Whether it has HDF5's null space: no axes and, unlike a scalar, no cell.
@@ -123,7 +151,7 @@ impl<'a> Dataset<'a> {
         let too_large = |_| Error::usage(format_args!("there is no memory for {count} cells of {}", self.path()));
         units.try_reserve_exact(length).map_err(too_large)?;
         units.resize(length, U::default());
-        self.source.read(self.placed, lattice, &mut units, None, progress).map(|()| U::into_data(units))
+        self.set.source.read(self.placed, lattice, &mut units, None, progress).map(|()| U::into_data(units))
     }
 
     fn read_as(
@@ -141,6 +169,12 @@ impl<'a> Dataset<'a> {
             let message = format_args!("{count} cells of {} are selected, but the buffer holds {room}", self.path());
             return Err(Error::usage(message));
         }
-        self.source.read(self.placed, &lattice, to, (*datatype != *self.stored().datatype).then_some(convert), progress)
+        self.set.source.read(
+            self.placed,
+            &lattice,
+            to,
+            (*datatype != *self.stored().datatype).then_some(convert),
+            progress,
+        )
     }
 }

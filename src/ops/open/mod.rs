@@ -17,19 +17,23 @@
 //! ```
 
 mod array;
+mod coordinates;
 mod dataset;
 mod datatype;
+mod lookup;
 mod number;
 mod object;
 mod read;
 mod slice;
+mod whole;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use array::{Array, Reference, Value};
-pub use dataset::Dataset;
+pub use dataset::{Dataset, Layout};
 pub use datatype::{Datatype, Field};
+use itertools::Itertools;
 pub use number::Number;
 pub use object::{Kind, Link, Object};
 use read::Source;
@@ -42,10 +46,12 @@ use crate::base::options::Options;
 use crate::base::progress::Progress;
 use crate::base::report::Missing;
 use crate::base::team::Team;
-use crate::model::{self, HashMap, path};
-use crate::ops::provenance::Provenance;
+use crate::convention::geometry::Geometry;
+pub use crate::convention::geometry::{AxisRole, Coordinates, NamedAxis};
+use crate::model::{self, HashMap, Part, Tree, path};
+use crate::ops::discover::FoundSet;
+use crate::ops::provenance;
 use crate::ops::session::Session;
-use crate::ops::{discover, provenance};
 use crate::plan::Plan;
 
 /// An open set: the tree that its merged file would have. Many threads can read it at once.
@@ -55,9 +61,18 @@ pub struct Set {
     source: Source,
     /// The indices in the tree of each group's members.
     members: HashMap<usize, Vec<usize>>,
+    convention: String,
+    /// The merged file with its netCDF dimensions, which the plan has as dimension scales.
+    file: Part,
+    geometry: OnceLock<Geometry>,
+    /// The tree with the chunks and filters that the merged file has, unless it could not be written.
+    stored: OnceLock<Option<Tree>>,
 }
 
 /// Opens all inputs as one set. That scans the metadata of every part and proves the set, as a merge does.
+///
+/// The inputs may also be a merged file. Where the parts have been merged and deleted, their names lead to the merged
+/// file, and where they have not been merged yet, its name leads to them.
 ///
 /// # Errors
 /// If the set is incomplete or inconsistent. With [`Options::allow_missing`], holes read as the fill value.
@@ -67,33 +82,12 @@ pub fn open(
     progress: &dyn Progress,
 ) -> Result<Set> {
     options.check_for(Operation::Open)?;
-    let session = Session::new(options, progress)?;
-    let found = discover::named_set(&crate::ops::paths(inputs), &session)?;
-    // The host may change its working folder between reads.
-    let absolute = |part: &PathBuf| std::path::absolute(part).map_err(|cause| Error::unreadable(part, cause));
-    let parts: Vec<PathBuf> = found.parts.iter().map(absolute).collect::<Result<_>>()?;
-    let explain = |error: Error| match &parts[..] {
-        [only] if matches!(Provenance::read(only), Ok(Some(_))) => {
-            Error::usage(format_args!("{} is a merged file, not a part", only.display()))
-                .hint("any HDF5 reader opens it")
-        }
-        _ => error,
-    };
-    let plan =
-        session.plan(&parts, &names::file_name(&found.output), &found.siblings, Team::default()).map_err(explain)?;
-    if let Some(error) = plan.refusal(options) {
-        return Err(error.hint("--allow-missing reads the hole as the fill value"));
-    }
-    // A set reads as h5py would read its merged file, in which netCDF's dimensions are datasets and attributes.
-    let tree = crate::format::with_scales(&plan.tree).into_owned();
-    let plan = plan.extended_to(tree);
-    let mut members: HashMap<usize, Vec<usize>> = HashMap::default();
-    for (index, member) in plan.tree.paths.iter().enumerate() {
-        if let Some(group) = path::parent(member).and_then(|group| plan.tree.paths.get_index_of(group)) {
-            members.entry(group).or_default().push(index);
-        }
-    }
-    Ok(Set { source: Source::new(Arc::new(plan), &session), members })
+    lookup::open(&crate::ops::paths(inputs), &Session::new(options, progress)?)
+}
+
+/// The host may change its working folder between reads.
+fn absolute(file: &Path) -> Result<PathBuf> {
+    std::path::absolute(file).map_err(|cause| Error::unreadable(file, cause))
 }
 
 impl std::fmt::Debug for Set {
@@ -103,16 +97,77 @@ impl std::fmt::Debug for Set {
 }
 
 impl Set {
+    pub(crate) fn of_parts(found: &FoundSet, session: &Session) -> Result<Self> {
+        let parts: Vec<PathBuf> = found.parts.iter().map(|part| absolute(part)).collect::<Result<_>>()?;
+        let plan = session.plan(&parts, &names::file_name(&found.output), &found.siblings, Team::default())?;
+        if let Some(error) = plan.refusal(session.options) {
+            return Err(error.hint("--allow-missing reads the hole as the fill value"));
+        }
+        let indices = plan.placed.iter().flat_map(|placed| &placed.ids).unique_by(|index| Arc::as_ptr(index));
+        let by_id = indices.flat_map(|index| &index.parts).collect_vec();
+        session.workers.map(session.workers.threads(), &by_id, |rows| {
+            rows.prepare_lookup();
+            Ok(())
+        })?;
+        Ok(Self::new(plan, session))
+    }
+
+    pub(crate) fn of_whole_file(file: &Path, session: &Session) -> Result<Self> {
+        let (plan, record) = whole::plan(&absolute(file)?, session)?;
+        let (stored, set) = (Some(plan.parts[0].tree.clone()).into(), Self::new(plan, session));
+        Ok(Self { convention: record.map_or(set.convention, |record| record.convention), stored, ..set })
+    }
+
+    fn new(plan: Plan, session: &Session) -> Self {
+        let first = &plan.parts[0];
+        let file = Part { path: first.path.clone(), stamp: first.stamp, tree: plan.tree.clone() };
+        // A set reads as h5py would read its merged file, in which netCDF's dimensions are datasets and attributes.
+        let plan = plan.extended_to(crate::format::with_scales(&file).into_owned());
+        let mut members: HashMap<usize, Vec<usize>> = HashMap::default();
+        for (index, member) in plan.tree.paths.iter().enumerate() {
+            if let Some(group) = path::parent(member).and_then(|group| plan.tree.paths.get_index_of(group)) {
+                members.entry(group).or_default().push(index);
+            }
+        }
+        let (convention, source) = (plan.convention.to_owned(), Source::new(Arc::new(plan), session));
+        Self { source, members, convention, file, geometry: OnceLock::new(), stored: OnceLock::new() }
+    }
+
+    pub(crate) fn geometry(&self) -> &Geometry {
+        self.geometry.get_or_init(|| Geometry::of(&self.file))
+    }
+
+    pub(crate) fn tree(&self) -> &Tree {
+        &self.file
+    }
+
+    fn stored(&self) -> &Tree {
+        let choose = || crate::format::Output::new(self.plan(), &Options::default()).ok().map(|output| output.tree);
+        self.stored.get_or_init(choose).as_ref().unwrap_or(&self.plan().tree)
+    }
+
+    /// The group in which its code keeps the fields.
+    pub fn fields_group(&self) -> &str {
+        self.geometry().fields_group.unwrap_or("/")
+    }
+
+    /// The paths of its unlimited dimensions, or `None` if it is not netCDF.
+    pub fn unlimited_dimensions(&self) -> Option<Vec<&str>> {
+        let defined = &self.file.dimensions.defined;
+        let unlimited = defined.iter().filter(|(_, dimension)| dimension.is_unlimited);
+        (!defined.is_empty()).then(|| unlimited.map(|(path, _)| path.as_str()).collect())
+    }
+
     fn plan(&self) -> &Plan {
         &self.source.gather.plan
     }
 
-    /// The convention that places the pieces.
+    /// The convention that places the pieces, or `none` for a file that h5stitch did not merge.
     pub fn convention(&self) -> &str {
-        self.plan().convention
+        &self.convention
     }
 
-    /// The absolute paths of the parts, in rank order.
+    /// The absolute paths of the parts, in rank order. A merged file is its own only part.
     pub fn parts(&self) -> impl ExactSizeIterator<Item = &Path> {
         self.plan().ranked_parts().iter().map(|part| part.path.as_path())
     }

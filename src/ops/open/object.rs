@@ -61,7 +61,7 @@ impl<'a> Object<'a> {
     /// What it is.
     pub fn kind(self) -> Kind<'a> {
         match (&self.stored().kind, self.set.plan().find(self.path())) {
-            (_, Some(placed)) => Kind::Dataset(Dataset { source: &self.set.source, placed }),
+            (_, Some(placed)) => Kind::Dataset(Dataset { set: self.set, placed }),
             (model::Kind::Datatype(datatype), _) => Kind::Datatype(Datatype::of(datatype)),
             _ => Kind::Group,
         }
