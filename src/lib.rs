@@ -42,7 +42,7 @@ use std::path::Path;
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::land_value::LandValue;
 use base::options::Operation;
-pub use base::options::{AxisOrder, Chunks, Compress, Options, Shard, Size};
+pub use base::options::{AxisOrder, Chunks, Compress, Format, Options, Shard, Size};
 pub use base::progress::Progress;
 pub use base::report::{Missing, Outcome, Report, Status};
 use base::team::Team;

@@ -170,22 +170,6 @@ def test_a_merged_file_verifies_after_it_is_renamed(tmp_path):
     run("verify", (tmp_path / "out.nc").rename(tmp_path / "renamed.nc"), *parts)
 
 
-@every_code
-@pytest.mark.parametrize("form", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"])
-def test_classic_parts_are_refused_with_a_remedy_that_works(code, form, tmp_path):
-    tiles, output = code(tmp_path / "run", ranks=(1, 2), form=form), tmp_path / "out.nc"
-    for message in (
-        refused(tiles.parts, output, INCOMPLETE),
-        refused([tmp_path / "run"], output, INCOMPLETE),
-        run("merge", tmp_path / "run", code=INCOMPLETE).stderr,
-    ):
-        assert "classic netCDF" in message and "nccopy -k nc4" in message
-    for part in tiles.parts:
-        subprocess.run([tool("nccopy"), "-k", "nc4", part, tmp_path / part.name], check=True)
-    merge([tmp_path / part.name for part in tiles.parts], tmp_path / tiles.whole.name)
-    assert_same_netcdf(tmp_path / tiles.whole.name, tiles.whole)
-
-
 @pytest.mark.parametrize("form", ["NETCDF3_64BIT_OFFSET", "NETCDF4"])
 def test_the_files_of_a_run_on_one_rank_are_no_parts(form, tmp_path):
     whole = [nemo(tmp_path / "run", step, ranks=(1, 1), form=form).parts[0] for step in (1, 2)]

@@ -58,6 +58,8 @@ pub struct Options {
     pub exclude: Vec<String>,
     /// Globs of attributes to leave out, written `name` or `/object@name`.
     pub drop_attr: Vec<String>,
+    /// The output's file format.
+    pub format: Format,
     /// The output's filters.
     pub compress: Compress,
     /// The output's chunk shape.
@@ -119,6 +121,11 @@ impl Options {
         self.allow_missing || !self.include.is_empty() || !self.exclude.is_empty()
     }
 
+    /// Whether the output must have chunks, which classic netCDF lacks.
+    pub(crate) fn needs_chunks(&self) -> bool {
+        !matches!(self.compress, Compress::Keep | Compress::None) || matches!(self.chunks, Chunks::Shape(_))
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         let fault = if self.delete_inputs && (self.leaves_out() || self.no_sync) {
             "--delete-inputs needs a whole, synced output: it cannot go with --allow-missing, --include, --exclude or --no-sync"
@@ -134,6 +141,10 @@ impl Options {
             "--memory is at least 1MiB"
         } else if matches!(self.compress, Compress::Deflate(level) if !DEFLATE_LEVELS.contains(&level)) {
             "--compress takes a deflate level from 1 to 9"
+        } else if matches!(self.compress, Compress::Zstd(level) if !ZSTD_LEVELS.contains(&level)) {
+            "--compress takes a zstd level from 1 to 19"
+        } else if self.needs_chunks() && !matches!(self.format, Format::Keep | Format::Netcdf4) {
+            "classic netCDF has no compression and no chunks: --compress and --chunks need --format netcdf4"
         } else if matches!(&self.chunks, Chunks::Shape(lengths) if lengths.is_empty() || lengths.contains(&0)) {
             "--chunks needs one length per axis, each at least 1"
         } else {
@@ -162,6 +173,7 @@ impl Options {
             ("--rank", !self.rank.is_empty(), &[Restore]),
             ("--dry-run", self.dry_run, &[Merge]),
             ("--verify", self.verify, &[Merge, Verify]),
+            ("--format", self.format != Format::default(), &[Merge, Verify, Inspect]),
             ("--compress", self.compress != Compress::default(), &[Merge, Verify, Inspect]),
             ("--chunks", self.chunks != Chunks::default(), &[Merge, Verify, Inspect]),
             ("--through-libhdf5", self.through_libhdf5, &[Merge, Verify, Open]),
@@ -191,6 +203,7 @@ pub(crate) enum Operation {
 }
 
 const DEFLATE_LEVELS: std::ops::RangeInclusive<u32> = 1..=9;
+const ZSTD_LEVELS: std::ops::RangeInclusive<u32> = 1..=19;
 
 /// Recorded beside the layout file's path, so that a rerun notices an edit.
 const LAYOUT_HASH: &str = "layout_hash";
@@ -231,7 +244,7 @@ macro_rules! shaping {
 }
 shaping! {
     convention, offset_attr, shape_attr, ghost, index_base, axis_order, axes, concat, replicated, per_rank, include,
-    land_value, exclude, compress, chunks, keep_outer_ghosts, by_coordinates, drop_attr
+    land_value, exclude, format, compress, chunks, keep_outer_ghosts, by_coordinates, drop_attr
 }
 
 /// The order in which an attribute lists the axes.
@@ -257,7 +270,46 @@ impl FromStr for AxisOrder {
     }
 }
 
-/// The output's filters, written `keep`, `none` or `deflate[:N]`.
+/// The output's file format, written `keep`, `cdf1`, `cdf2`, `cdf5` or `netcdf4`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// That of the parts, or the next one that holds the merged data.
+    #[default]
+    Keep,
+    /// Classic netCDF.
+    Cdf1,
+    /// Classic netCDF with 64-bit offsets.
+    Cdf2,
+    /// Classic netCDF with 64-bit sizes and integers.
+    Cdf5,
+    /// netCDF-4, which is HDF5.
+    Netcdf4,
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut all = [Self::Keep, Self::Cdf1, Self::Cdf2, Self::Cdf5, Self::Netcdf4].into_iter();
+        all.find(|format| format.to_string() == text)
+            .ok_or_else(|| Error::usage(format_args!("the format is keep, cdf1, cdf2, cdf5 or netcdf4, not '{text}'")))
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Keep => "keep",
+            Self::Cdf1 => "cdf1",
+            Self::Cdf2 => "cdf2",
+            Self::Cdf5 => "cdf5",
+            Self::Netcdf4 => "netcdf4",
+        })
+    }
+}
+
+/// The output's filters, written `keep`, `none`, `deflate[:N]` or `zstd[:N]`. `gzip` is another name for `deflate`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Compress {
@@ -268,18 +320,24 @@ pub enum Compress {
     None,
     /// Shuffle, then deflate at this level, from 1 to 9.
     Deflate(u32),
+    /// Shuffle, then Zstandard at this level, from 1 to 19. Readers need the filter's plugin.
+    Zstd(u32),
 }
 
 impl FromStr for Compress {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match (text, text.strip_prefix("deflate:").map(str::parse)) {
-            ("keep", _) => Ok(Self::Keep),
-            ("none", _) => Ok(Self::None),
-            ("deflate", _) => Ok(Self::Deflate(4)),
-            (_, Some(Ok(level))) if DEFLATE_LEVELS.contains(&level) => Ok(Self::Deflate(level)),
-            _ => Err(Error::usage(format_args!("compression is keep, none or deflate[:1-9], not '{text}'"))),
+        match text.split_once(':').map_or((text, None), |(name, level)| (name, Some(level.parse()))) {
+            ("keep", None) => Ok(Self::Keep),
+            ("none", None) => Ok(Self::None),
+            ("deflate" | "gzip", None) => Ok(Self::Deflate(4)),
+            ("deflate" | "gzip", Some(Ok(level))) if DEFLATE_LEVELS.contains(&level) => Ok(Self::Deflate(level)),
+            ("zstd", None) => Ok(Self::Zstd(3)),
+            ("zstd", Some(Ok(level))) if ZSTD_LEVELS.contains(&level) => Ok(Self::Zstd(level)),
+            _ => Err(Error::usage(format_args!(
+                "compression is keep, none, deflate[:1-9], gzip[:1-9] or zstd[:1-19], not '{text}'"
+            ))),
         }
     }
 }
@@ -290,6 +348,7 @@ impl fmt::Display for Compress {
             Self::Keep => f.write_str("keep"),
             Self::None => f.write_str("none"),
             Self::Deflate(level) => write!(f, "deflate:{level}"),
+            Self::Zstd(level) => write!(f, "zstd:{level}"),
         }
     }
 }
@@ -377,7 +436,7 @@ macro_rules! deserialize_from_text {
         }
     )*};
 }
-deserialize_from_text!(LandValue, Compress, Chunks, Size, Shard);
+deserialize_from_text!(Format, LandValue, Compress, Chunks, Size, Shard);
 
 macro_rules! serialize_as_text {
     ($($name:ty),*) => {$(
@@ -388,4 +447,4 @@ macro_rules! serialize_as_text {
         }
     )*};
 }
-serialize_as_text!(LandValue, Compress, Chunks);
+serialize_as_text!(Format, LandValue, Compress, Chunks);

@@ -62,6 +62,11 @@ impl Budget {
         self.for_tiles() / 3 / self.threads as u64
     }
 
+    /// The least that is worth a read of its own.
+    pub fn good_read(self) -> u64 {
+        if self.storage_is_slow { 2 << 20 } else { 32 << 10 }
+    }
+
     /// The budget that suits both members.
     pub fn shared_with(self, other: Self) -> Self {
         Self {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::{AxisOrder, Chunks, Compress, Options, Shard, Size};
+use crate::{AxisOrder, Chunks, Compress, Format, Options, Shard, Size};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
@@ -181,7 +181,10 @@ struct Skipping {
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 struct Storing {
-    /// keep (the parts' filters), none or deflate[:1-9]
+    /// keep (the parts' format, or the next that holds the data), cdf1, cdf2 (64-bit offset), cdf5 or netcdf4
+    #[arg(long, value_name = "FORMAT", default_value_t)]
+    format: Format,
+    /// keep (the parts' filters), none, deflate[:1-9] (or gzip) or zstd[:1-19]. Compressing classic netCDF gives netCDF-4
     #[arg(long, value_name = "HOW", default_value_t)]
     compress: Compress,
     /// auto, keep (even tiny ones), or lengths such as 1,64,64 for datasets with as many axes
@@ -298,7 +301,7 @@ impl Merge {
         assign!(options = self; output_dir, shard, force, verify, delete_inputs, finished, no_sync, dry_run);
         assign!(options = self; through_libhdf5, no_undo, as_file_0, vtk);
         assign!(options = self.skipping; skip);
-        assign!(options = self.storing; compress, chunks);
+        assign!(options = self.storing; format, compress, chunks);
         options
     }
 }
@@ -308,7 +311,7 @@ impl Inspect {
         let mut options = self.reading.options(scan_helper);
         assign!(options = self; check_ghosts, suggest_layout);
         assign!(options = self.skipping; skip);
-        assign!(options = self.storing; compress, chunks);
+        assign!(options = self.storing; format, compress, chunks);
         options
     }
 }

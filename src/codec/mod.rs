@@ -58,9 +58,15 @@ pub fn name(filter: &Filter) -> String {
 }
 
 pub fn shuffle_and_deflate(element: usize, level: u32) -> Vec<Filter> {
-    let filter =
-        |id, name: &str, parameter| Filter { id, name: name.into(), parameters: vec![parameter], optional: true };
-    vec![filter(SHUFFLE, "shuffle", element as u32), filter(DEFLATE, "deflate", level)]
+    vec![optional_filter(SHUFFLE, "shuffle", element as u32), optional_filter(DEFLATE, "deflate", level)]
+}
+
+pub fn shuffle_and_zstd(element: usize, level: u32) -> Vec<Filter> {
+    vec![optional_filter(SHUFFLE, "shuffle", element as u32), optional_filter(ZSTD, "zstd", level)]
+}
+
+fn optional_filter(id: u32, name: &str, parameter: u32) -> Filter {
+    Filter { id, name: name.into(), parameters: vec![parameter], optional: true }
 }
 
 /// Updates the filters that keep the size of a chunk among their parameters.

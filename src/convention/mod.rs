@@ -26,7 +26,6 @@ use itertools::Itertools;
 pub use exodus::is_named_as_exodus_part;
 pub use ids::{IdIndex, Place};
 pub use netcdf::MitgcmProcesses;
-pub use netcdf::is_marked_as_part;
 pub use outline::Outline;
 pub use recipe::{Blocks, Edit, Evidence, Overlap, Piece, Placement, PlacementKind, Recipe, RowCount, Winner};
 pub use rows::{IndexTarget, Indices, OrderedRows, RowSource};

@@ -1,6 +1,6 @@
 //! Compares a merged file with its parts, bit for bit.
 //!
-//! libhdf5 finds the cells on both sides, so a wrong address cannot hide itself.
+//! libhdf5, or a plain reader of classic netCDF, finds the cells on both sides, so a wrong address cannot hide itself.
 
 use std::sync::Arc;
 
@@ -166,7 +166,11 @@ impl Verifier<'_> {
         for (path, object) in self.plan.tree.entries() {
             let found = self.merged.object(path).ok_or_else(|| self.differs(format_args!("{path} is missing")))?;
             for Attribute { name, value, .. } in object.attributes.iter() {
-                let is_kept = self.plan.parts.iter().all(|part| part.attribute(path, name) == Some(value));
+                let is_kept = self
+                    .plan
+                    .parts
+                    .iter()
+                    .all(|part| part.attribute(path, name).is_some_and(|own| own.means_same(value)));
                 let what = format!("{path}@{name}");
                 if is_kept
                     && !self.recorded_by_rank.contains(&what)

@@ -37,6 +37,11 @@ impl Dimensions {
         self.of(variable).first().is_some_and(|first| first == variable)
     }
 
+    /// Whether the variable's first dimension is unlimited.
+    pub fn has_records(&self, variable: &str) -> bool {
+        self.of(variable).first().and_then(|first| self.defined.get(first)).is_some_and(|first| first.is_unlimited)
+    }
+
     /// In words, the first way in which these are not the `expected` dimensions. Their order does not count.
     pub fn first_difference(&self, expected: &Self) -> Option<String> {
         let spell = |dimension: Option<&Dimension>| match dimension {

@@ -1,6 +1,7 @@
 //! What a file holds, as plain data that needs no library to work with.
 
 mod array;
+mod byte_order;
 mod datatype;
 mod dimensions;
 mod holders;
@@ -13,13 +14,14 @@ pub mod sum;
 
 pub use crate::base::HashMap;
 pub use array::{Array, Data, Reference, Selection, Value};
+pub use byte_order::reverse_each;
 pub use datatype::{Bits, Datatype, FloatFields, Member, Padding, ReferenceKind};
 pub use dimensions::{Dimension, Dimensions};
 pub use holders::Holders;
 pub use integer::IntegerType;
 pub use part::{Attribute, Dataset, Kind, Object, Part, Stamp, Tree};
 pub use region::{Dims, Region, strides};
-pub use storage::{Creation, Filter, Storage, StoredChunk, UNLIMITED, chunk_index};
+pub use storage::{ClassicVersion, Creation, Extent, Filter, Storage, StoredChunk, UNLIMITED, chunk_index};
 
 /// The root attribute in which a merged file records its parts.
 pub const PROVENANCE: &str = "h5stitch";

@@ -36,6 +36,10 @@ pub struct Tree {
     pub paths: Arc<IndexSet<String>>,
     pub objects: Vec<Object>,
     pub dimensions: Arc<super::Dimensions>,
+    /// `None` for an HDF5 file, which netCDF-4 is too.
+    pub classic: Option<super::ClassicVersion>,
+    /// The records that a classic file holds beyond those that its header counts.
+    pub uncounted_records: u64,
 }
 
 /// Tells whether a file is still the one that was scanned. Times are only ever compared for equality.

@@ -1,8 +1,11 @@
 //! How and where a dataset's bytes are stored.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Array, Dims};
+use super::{Array, Dataset, Dims};
+use crate::base::options::Format;
 
 /// The maximum length of an axis that can grow without end.
 pub const UNLIMITED: u64 = u64::MAX;
@@ -32,7 +35,10 @@ pub struct Filter {
 pub enum Storage {
     /// All cells in row-major order, from this offset in the file.
     Contiguous(u64),
-    /// In a file that is yet to be written: contiguous, at an offset that its writer will choose.
+    /// A record variable of classic netCDF. The cells at each index of the first axis are contiguous, and begin `stride`
+    /// bytes after those at the index before.
+    Records { offset: u64, stride: u64 },
+    /// In a file that is yet to be written: contiguous or in records, at an offset that its writer will choose.
     Reserved,
     /// Never written: every cell reads as the fill value.
     Unallocated,
@@ -62,4 +68,82 @@ pub struct StoredChunk {
 pub fn chunk_index(shape: &[u64], chunk: &[u64], cell: &[u64]) -> u64 {
     let axes = itertools::izip!(shape, chunk, cell);
     axes.fold(0, |index, (length, step, at)| index * length.div_ceil(*step) + at / step)
+}
+
+/// The bytes of a dataset that is stored without chunks: `count` runs of `length` bytes, in row-major order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extent {
+    /// Where the first run begins in the file.
+    pub offset: u64,
+    pub length: u64,
+    pub count: u64,
+    /// From the start of one run to that of the next.
+    pub stride: u64,
+}
+
+impl Extent {
+    /// Where the last run ends.
+    pub fn end(&self) -> u64 {
+        let before_last = self.count.saturating_sub(1).saturating_mul(self.stride);
+        self.offset.saturating_add(before_last).saturating_add(self.length)
+    }
+}
+
+impl Dataset {
+    /// Where its bytes are in a scanned file, if it is contiguous or in records.
+    pub fn extent(&self) -> Option<Extent> {
+        match self.storage {
+            Storage::Contiguous(offset) => {
+                Some(Extent { offset, length: self.bytes(), count: 1, stride: self.bytes() })
+            }
+            Storage::Records { offset, stride } => {
+                let count = *self.shape.first()?;
+                Some(Extent { offset, length: self.bytes().checked_div(count)?, count, stride })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The versions of classic netCDF. Each holds all that those before it hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ClassicVersion {
+    Cdf1 = 1,
+    /// 64-bit offsets.
+    Cdf2 = 2,
+    /// 64-bit sizes, and unsigned and 64-bit integers.
+    Cdf5 = 5,
+}
+
+impl ClassicVersion {
+    pub const ALL: [Self; 3] = [Self::Cdf1, Self::Cdf2, Self::Cdf5];
+
+    /// The first bytes of a file.
+    pub fn magic(self) -> [u8; 4] {
+        [b'C', b'D', b'F', self as u8]
+    }
+
+    pub fn of_magic(start: &[u8]) -> Option<Self> {
+        Self::ALL.into_iter().find(|version| start.starts_with(&version.magic()))
+    }
+
+    pub fn asked_by(format: Format) -> Option<Self> {
+        Self::ALL.into_iter().find(|&version| Format::from(version) == format)
+    }
+}
+
+impl From<ClassicVersion> for Format {
+    fn from(version: ClassicVersion) -> Self {
+        match version {
+            ClassicVersion::Cdf1 => Self::Cdf1,
+            ClassicVersion::Cdf2 => Self::Cdf2,
+            ClassicVersion::Cdf5 => Self::Cdf5,
+        }
+    }
+}
+
+impl fmt::Display for ClassicVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CDF-{}", *self as u8)
+    }
 }

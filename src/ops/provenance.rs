@@ -155,7 +155,7 @@ impl Provenance {
     /// The provenance of a merged file, or `None` if h5stitch did not write it.
     ///
     /// # Errors
-    /// If the file cannot be read as HDF5, or its record is damaged or of a later format.
+    /// If the file cannot be read as HDF5 or netCDF, or its record is damaged or of a later format.
     pub fn read(file: impl AsRef<Path>) -> Result<Option<Self>> {
         let file = file.as_ref();
         format::root_attribute(file, PROVENANCE)?.map(|value| Self::of(&value, file)).transpose()

@@ -47,5 +47,6 @@ fn coverage_with_blanks<'a>(placed: &'a Placed, output: &Dataset) -> Option<&'a 
 
 /// Whether the cells that no part holds need not be written. Land may have another value than the fill value.
 fn holes_are_blank(placed: &Placed, output: &Dataset) -> bool {
-    !output.creation.never_fills && placed.hole_fill.data == output.fill().data
+    let hole_fill = placed.hole_fill.with_byte_order(output.datatype.is_big_endian());
+    !output.creation.never_fills && hole_fill.data == output.fill().data
 }

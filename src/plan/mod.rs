@@ -6,6 +6,7 @@ mod completeness;
 mod coordinates;
 mod coverage;
 mod dimensions;
+mod formats;
 mod holes;
 mod indices;
 mod objects;
@@ -29,7 +30,7 @@ use crate::base::options::Options;
 use crate::base::report::Missing;
 use crate::base::workers::{Budget, Workers};
 use crate::convention::{Convention, Piece, ReadDataset, Recipe, Selector, Set};
-use crate::model::{Dataset, Holders, Part, Storage, Tree};
+use crate::model::{Dataset, Datatype, Holders, Part, Storage, Tree};
 
 pub const MOST_PARTS: usize = 1 << 22;
 
@@ -134,6 +135,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(parts: Vec<Part>, companion: Option<Part>, context: Context) -> Result<Self> {
+        formats::check_alike(&parts)?;
         let (mut parts, roster) = roster::call(parts, context)?;
         parts.extend(companion);
         let (ranked, companion) = parts.split_at(roster.ranks.len());
@@ -183,7 +185,9 @@ impl Plan {
             .placed
             .iter()
             .for_each(|placed| log::debug!("{} is placed as {:?}", draft.path(placed), placed.placement.kind()));
-        let warnings = remarks::warnings(&draft, &completeness, &attributes.unexpected);
+        let mut warnings = remarks::warnings(&draft, &completeness, &attributes.unexpected);
+        let uncounted_records = formats::uncounted_records(ranked);
+        warnings.extend(uncounted_records.iter().map(|error| error.message().to_owned()));
         let dropped = remarks::dropped(&draft);
         let notes = [remarks::notes(&draft, &completeness, &dropped), coordinate_notes].concat();
         let Draft { mut tree, placed, domain, .. } = draft;
@@ -205,7 +209,7 @@ impl Plan {
             positions_need_all_parts: recipe.evidence.positions_need_all_parts,
             missing: completeness.missing,
             shortfall: completeness.shortfall,
-            deletion_refusal: completeness.deletion_refusal,
+            deletion_refusal: completeness.deletion_refusal.or(uncounted_records),
             warnings,
             notes,
             dropped,
@@ -267,6 +271,16 @@ impl Plan {
     /// The dataset as the merged file has it.
     pub fn dataset(&self, placed: &Placed) -> &Dataset {
         placed.dataset_in(&self.tree)
+    }
+
+    /// The dataset's type in the byte order of the parts.
+    pub fn type_in_parts(&self, placed: &Placed) -> Arc<Datatype> {
+        let datatype = &self.dataset(placed).datatype;
+        if placed.reverses_bytes {
+            Arc::new(datatype.with_byte_order(!datatype.is_big_endian()))
+        } else {
+            datatype.clone()
+        }
     }
 
     /// The parts' datasets that it has cells from.

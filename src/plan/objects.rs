@@ -46,6 +46,8 @@ pub fn unite(parts: &[Part], recipe: &Recipe, selector: &Selector) -> Result<Tre
         paths: Arc::new(union.keys().map(|&path| path.to_owned()).collect()),
         objects: union.values().map(|(_, object)| (*object).clone()).collect(),
         dimensions: Arc::default(),
+        classic: parts.iter().filter_map(|part| part.classic).max(),
+        uncounted_records: 0,
     })
 }
 

@@ -25,7 +25,10 @@ pub struct Placed {
     pub ids: Option<Arc<IdIndex>>,
     /// If it holds indices, its cells differ from those of the parts, and their bytes cannot be passed on.
     pub renumbering: Option<Renumbering>,
+    /// In the byte order of the parts, as all values of a placement are.
     pub hole_fill: Array,
+    /// Whether the merged file has the other byte order, as between classic netCDF and netCDF-4.
+    pub reverses_bytes: bool,
 }
 
 impl Placed {
@@ -41,6 +44,7 @@ impl Placed {
             ids: None,
             renumbering: None,
             hole_fill: Array::zero(&dataset.datatype),
+            reverses_bytes: false,
         }
     }
 
@@ -170,8 +174,15 @@ impl<'a> DatasetResolver<'a> {
         for (object, path) in tree.paths.iter().enumerate() {
             let Kind::Dataset(dataset) = &mut tree.objects[object].kind else { continue };
             let placement = self.placement(path);
-            let mut placed =
-                Placed { object, placement, coverage: None, ids: None, renumbering: None, hole_fill: dataset.fill() };
+            let mut placed = Placed {
+                object,
+                placement,
+                coverage: None,
+                ids: None,
+                renumbering: None,
+                hole_fill: dataset.fill(),
+                reverses_bytes: false,
+            };
             let shape = self.locate_cells(path, &mut placed)?;
             *dataset = self.merged_dataset(path, &placed, shape, dataset)?;
             placed.hole_fill = dataset.fill();

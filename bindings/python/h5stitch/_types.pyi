@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     include: _Globs
     exclude: _Globs
     drop_attr: _Globs
+    format: str
     compress: str
     chunks: str | Sequence[int]
     force: bool

@@ -1,7 +1,6 @@
-//! The codes that write netCDF-4. Each says how its dimensions are cut, and the variables follow their dimensions.
+//! The codes that write netCDF. Each says how its dimensions are cut, and the variables follow their dimensions.
 
 mod bout;
-mod classic;
 mod compressed;
 mod decomposition;
 mod extract;
@@ -14,7 +13,6 @@ mod wrf;
 mod xios;
 
 pub use bout::Bout;
-pub use classic::is_marked_as_part;
 pub use fms::Fms;
 pub use mitgcm::{Mitgcm, MitgcmProcesses};
 pub use nemo::Nemo;

@@ -1,6 +1,7 @@
-//! Writes a planned set into a file: the skeleton, then what libhdf5 has to place, then the contiguous data.
+//! Writes a planned set into a file. For HDF5 that is the skeleton, then what libhdf5 has to place, then the contiguous data.
 
 mod chunks;
+mod classic;
 mod jobs;
 mod relay;
 mod spans;
@@ -51,6 +52,9 @@ struct Sink {
 impl Copier<'_> {
     /// Returns the number of chunks that were copied as they were stored.
     pub fn run(&self, team: Team) -> Result<u64> {
+        if let Some(version) = self.output.tree.classic {
+            return self.run_classic(version, team).map(|()| 0);
+        }
         let (tree, mut leader) = (&self.output.tree, None);
         let offsets: Vec<Option<u64>> = team.lead(Phase::Skeleton, || {
             let (sink, for_library) = (self.open(false)?, self.open(true)?.file);

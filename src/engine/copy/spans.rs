@@ -1,5 +1,6 @@
 //! Contiguous datasets: each tile is filled in memory and written with one call, and libhdf5 takes no part.
 
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use super::{Copier, Jobs, Sink, TileGrid};
@@ -19,14 +20,19 @@ pub fn end(tree: &Tree, offsets: &[Option<u64>]) -> u64 {
     ends.max().unwrap_or(0)
 }
 
+/// This member's share of a file of so many bytes.
+pub fn owned_bytes(team: Team, length: u64) -> Range<u64> {
+    let steps = team.share(length.div_ceil(OWNERSHIP_STEP), 0);
+    steps.start * OWNERSHIP_STEP..steps.end * OWNERSHIP_STEP
+}
+
 impl Copier<'_> {
     pub(super) fn copy_spans(&self, team: Team, offsets: &[Option<u64>], sink: &Sink) -> Result<()> {
         let plan = &*self.gather.plan;
-        let steps = team.share(end(&plan.tree, offsets).div_ceil(OWNERSHIP_STEP), 0);
+        let share = owned_bytes(team, end(&plan.tree, offsets));
         // The part of the bytes from `start` on that is this member's, counted from there.
         let owned = |start: u64, length: u64| {
-            let [first, end] =
-                [steps.start, steps.end].map(|step| (step * OWNERSHIP_STEP).saturating_sub(start).min(length));
+            let [first, end] = [share.start, share.end].map(|edge| edge.saturating_sub(start).min(length));
             first..end
         };
         let mut jobs = Jobs::default();

@@ -45,6 +45,16 @@ impl TileGrid {
         Self::in_panels(plan, placed, output, &plan.dataset(placed).shape, room)
     }
 
+    /// For a variable of a classic file, in which no tile may span two records.
+    pub fn in_slabs(plan: &Plan, placed: &Placed, has_records: bool) -> Self {
+        let output = Dataset { storage: Storage::Reserved, ..plan.dataset(placed).clone() };
+        let mut slab = output.shape.clone();
+        if has_records {
+            slab[0] = 1;
+        }
+        Self::in_panels(plan, placed, &output, &slab, with_copies(plan))
+    }
+
     /// For reading through libhdf5, in which a file is slow to open: each panel has cells of only a few parts.
     pub fn by_parts(plan: &Plan, placed: &Placed, output: &Dataset) -> Self {
         const FEW_PARTS: u64 = 16;
@@ -79,7 +89,7 @@ impl TileGrid {
             }
         }
         // A tile grows until each piece in it is worth a read of its own, but there should be one for every worker.
-        let good_read = if plan.budget.storage_is_slow { 2 << 20 } else { 32 << 10 };
+        let good_read = plan.budget.good_read();
         let share = whole.cells().saturating_mul(weight) / plan.budget.cores as u64;
         let largest = budget.min(share.next_multiple_of(GOOD_TILE).max(GOOD_TILE));
         let pieces_cut = |bytes: u64| {
@@ -152,6 +162,18 @@ impl TileGrid {
         let number = |index: u64| crate::model::chunk_index(&self.whole.end, &self.tile, &self.whole.cell_at(index));
         if cells.is_empty() { 0..0 } else { number(cells.start)..number(cells.end - 1) + 1 }
     }
+}
+
+/// The size for jobs that join small slabs, out of `total` bytes: each part's share should be worth a read of its own.
+/// Jobs that read all parts anew are as large as they can be.
+pub fn joined_size(plan: &Plan, total: u64, reads_all_parts_anew: bool) -> u64 {
+    let wanted = if reads_all_parts_anew { u64::MAX } else { plan.parts.len() as u64 * plan.budget.good_read() };
+    wanted.min(total.div_ceil(plan.budget.cores as u64)).max(GOOD_TILE).min(room_per_worker(plan))
+}
+
+/// The memory for each of a worker's buffers.
+pub fn room_per_worker(plan: &Plan) -> u64 {
+    plan.budget.for_one_tile().max(SMALLEST_TILE)
 }
 
 fn with_copies(plan: &Plan) -> u64 {

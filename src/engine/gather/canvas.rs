@@ -3,7 +3,7 @@
 use itertools::izip;
 use smallvec::SmallVec;
 
-use crate::model::{Data, Datatype, Dims, Region, Value, strides};
+use crate::model::{Data, Datatype, Dims, Region, Value, reverse_each, strides};
 
 /// What cells are made of in memory: bytes for flat types, and one [`Value`] for the others.
 pub trait Unit: Clone + Default + PartialEq + Send + Sync + 'static {
@@ -12,6 +12,7 @@ pub trait Unit: Clone + Default + PartialEq + Send + Sync + 'static {
     fn of(data: &Data) -> &[Self];
     fn into_data(units: Vec<Self>) -> Data;
     fn from_data(data: Data) -> Vec<Self>;
+    fn from_bytes(bytes: &[u8]) -> Option<&[Self]>;
     fn as_bytes(units: &mut [Self]) -> Option<&mut [u8]>;
     fn as_values(units: &mut [Self]) -> &mut [Value];
 }
@@ -31,6 +32,10 @@ impl Unit for u8 {
 
     fn from_data(data: Data) -> Vec<u8> {
         if let Data::Flat(bytes) = data { bytes } else { Vec::new() }
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Option<&[u8]> {
+        Some(bytes)
     }
 
     fn as_bytes(bytes: &mut [u8]) -> Option<&mut [u8]> {
@@ -59,6 +64,10 @@ impl Unit for Value {
         if let Data::Nested(values) = data { values } else { Vec::new() }
     }
 
+    fn from_bytes(_: &[u8]) -> Option<&[Value]> {
+        None
+    }
+
     fn as_bytes(_: &mut [Value]) -> Option<&mut [u8]> {
         None
     }
@@ -71,7 +80,7 @@ impl Unit for Value {
 /// A box inside a row-major array, to be written. It starts at the first of `units`.
 pub struct Canvas<'a, U> {
     units: &'a mut [U],
-    /// In cells.
+    /// In units.
     strides: Dims,
     width: usize,
 }
@@ -79,7 +88,13 @@ pub struct Canvas<'a, U> {
 impl<'a, U: Unit> Canvas<'a, U> {
     /// The whole of an array of this shape, with `width` units a cell.
     pub fn new(units: &'a mut [U], shape: &[u64], width: usize) -> Self {
-        Self { units, strides: strides(shape), width }
+        Self { units, strides: unit_strides(shape, width), width }
+    }
+
+    /// The same array with this many units from one index of the first axis to the next, as records have.
+    pub fn with_first_stride(mut self, stride: u64) -> Self {
+        self.strides[0] = stride;
+        self
     }
 
     pub fn width(&self) -> usize {
@@ -88,7 +103,7 @@ impl<'a, U: Unit> Canvas<'a, U> {
 
     /// The canvas for `inner`, where this one is for `outer`.
     pub fn narrowed(&mut self, outer: &Region, inner: &Region) -> Canvas<'_, U> {
-        let first = offset(&self.strides, &outer.start, &inner.start) * self.width;
+        let first = offset(&self.strides, &outer.start, &inner.start);
         Canvas { units: &mut self.units[first..], strides: self.strides.clone(), width: self.width }
     }
 
@@ -100,12 +115,17 @@ impl<'a, U: Unit> Canvas<'a, U> {
 
     /// The units of a box of this shape, if they lie in one piece.
     pub fn contiguous(&mut self, shape: &[u64]) -> Option<&mut [U]> {
-        let cells = shape.iter().product::<u64>();
-        (span(&self.strides, shape) == cells).then(|| &mut self.units[..cells as usize * self.width])
+        let units = shape.iter().product::<u64>() * self.width as u64;
+        (span(&self.strides, shape, self.width as u64) == units).then(|| &mut self.units[..units as usize])
     }
 
     /// Copies a box of this shape that starts at the first of `from`, in an array with these strides.
     pub fn copy(&mut self, shape: &[u64], from: &[U], from_strides: &[u64]) {
+        self.copy_strided(shape, from, &from_strides.iter().map(|stride| stride * self.width as u64).collect::<Dims>());
+    }
+
+    /// As [`Self::copy`], with strides in units. Records need not be a whole number of cells apart.
+    pub fn copy_strided(&mut self, shape: &[u64], from: &[U], from_strides: &[u64]) {
         Rows::new(shape, &self.strides, from_strides, self.width).each_line(|line, to, at| {
             let (to, from) = (&mut self.units[to..], &from[at..]);
             // With its length known, a short row is one move and not a call.
@@ -122,8 +142,22 @@ impl<'a, U: Unit> Canvas<'a, U> {
 
     /// Calls `apply` with each row of the box here and the same row of the array `from`, which is just that box.
     pub fn combine(&mut self, shape: &[u64], from: &[U], mut apply: impl FnMut(&mut [U], &[U])) {
-        let rows = Rows::new(shape, &self.strides, &strides(shape), self.width);
+        let rows = Rows::new(shape, &self.strides, &unit_strides(shape, self.width), self.width);
         rows.each_line(|line, to, at| line.rows(&mut self.units[to..], &from[at..], line.length, &mut apply));
+    }
+
+    /// Changes the byte order of every cell of a box of this shape.
+    pub fn reverse_bytes(&mut self, shape: &[u64]) {
+        if shape.contains(&0) {
+            return;
+        }
+        Rows::new(shape, &self.strides, &self.strides, self.width).each_line(|line, to, _| {
+            for row in 0..line.count {
+                if let Some(bytes) = U::as_bytes(&mut self.units[to + row * line.to_step..][..line.length]) {
+                    reverse_each(bytes, self.width);
+                }
+            }
+        });
     }
 
     /// Sets every cell of a box of this shape.
@@ -153,23 +187,23 @@ impl<'a, U: Unit> Canvas<'a, U> {
 
     /// Copies the cells `inner` from an array that holds the cells `outer`.
     pub fn copy_from(&mut self, from: &[U], outer: &Region, inner: &Region) {
-        let from_strides = strides(&outer.shape());
-        self.copy(
-            &inner.shape(),
-            &from[offset(&from_strides, &outer.start, &inner.start) * self.width..],
-            &from_strides,
-        );
+        let from_strides = unit_strides(&outer.shape(), self.width);
+        self.copy_strided(&inner.shape(), &from[offset(&from_strides, &outer.start, &inner.start)..], &from_strides);
     }
 }
 
-/// How many cells after `origin` the cell `at` is.
-pub fn offset(strides: &[u64], origin: &[u64], at: &[u64]) -> usize {
+fn unit_strides(shape: &[u64], width: usize) -> Dims {
+    strides(shape).iter().map(|stride| stride * width as u64).collect()
+}
+
+/// How many units after `origin` the cell `at` is.
+fn offset(strides: &[u64], origin: &[u64], at: &[u64]) -> usize {
     izip!(strides, origin, at).map(|(stride, origin, at)| stride * (at - origin)).sum::<u64>() as usize
 }
 
-/// The cells from the first of a box to its last, in an array with these strides.
-pub fn span(strides: &[u64], shape: &[u64]) -> u64 {
-    1 + izip!(strides, shape).map(|(stride, length)| stride * (length - 1)).sum::<u64>()
+/// The units from the first of a box to its last, in an array with these strides and `width` units per cell.
+pub fn span(strides: &[u64], shape: &[u64], width: u64) -> u64 {
+    width + izip!(strides, shape).map(|(stride, length)| stride * (length - 1)).sum::<u64>()
 }
 
 /// A box as lines of rows, each row contiguous on both sides and as long as it can be. All numbers are in units.
@@ -192,7 +226,7 @@ impl Rows {
         let mut length = width;
         let mut axes: SmallVec<[(usize, usize, usize); 4]> = SmallVec::new();
         for (&count, &to, &from) in izip!(shape, to_strides, from_strides).rev().filter(|axis| *axis.0 > 1) {
-            let (count, to, from) = (count as usize, to as usize * width, from as usize * width);
+            let (count, to, from) = (count as usize, to as usize, from as usize);
             match axes.last_mut() {
                 None if to == length && from == length => length *= count,
                 Some(inner) if to == inner.0 * inner.1 && from == inner.0 * inner.2 => inner.0 *= count,

@@ -71,11 +71,33 @@ impl Gather {
             let holes = coverage.zones(region).into_iter().filter(|(_, owners)| owners.is_empty());
             holes.for_each(|(hole, _)| to.narrowed(region, &hole).fill(&hole.shape(), U::of(&placed.hole_fill.data)));
         }
-        self.fill_owned(placed, region, to, scratch)
+        self.paint(placed, region, to, scratch)?;
+        if placed.reverses_bytes {
+            to.reverse_bytes(&region.shape());
+        }
+        Ok(())
     }
 
     /// As [`Self::fill`], but leaves the holes as they are.
     pub fn fill_owned<U: Unit>(
+        &self,
+        placed: &Placed,
+        region: &Region,
+        to: &mut Canvas<U>,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        if !placed.reverses_bytes {
+            return self.paint(placed, region, to, scratch);
+        }
+        // What the holes hold is reversed twice.
+        to.reverse_bytes(&region.shape());
+        self.paint(placed, region, to, scratch)?;
+        to.reverse_bytes(&region.shape());
+        Ok(())
+    }
+
+    /// As [`Self::fill_owned`], in the byte order of the parts.
+    fn paint<U: Unit>(
         &self,
         placed: &Placed,
         region: &Region,
@@ -192,7 +214,7 @@ impl Gather {
         to: &mut Canvas<U>,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        let (path, datatype) = (self.plan.path(placed), &self.plan.dataset(placed).datatype);
+        let (path, datatype) = (self.plan.path(placed), &self.plan.type_in_parts(placed));
         let reduce =
             reduction.for_type(datatype).unwrap_or_else(|| unreachable!("the plan refuses to reduce {datatype}"));
         to.fill(&region.shape(), U::of(&Array::zero(datatype).data));
@@ -241,6 +263,18 @@ impl Gather {
         Some((cells.cell_at(index as u64), [pair.0, pair.1].map(value)))
     }
 
+    /// As [`Self::first_difference`], for arrays in the byte order of the parts.
+    pub fn first_difference_of_pieces<U: Unit>(
+        &self,
+        placed: &Placed,
+        cells: &Region,
+        a: &[U],
+        b: &[U],
+    ) -> Option<(Dims, [Array; 2])> {
+        let (cell, values) = self.first_difference(placed, cells, a, b)?;
+        Some((cell, values.map(|value| Array { datatype: self.plan.type_in_parts(placed), ..value })))
+    }
+
     pub(super) fn disagreement<U: Unit>(
         &self,
         placed: &Placed,
@@ -248,8 +282,9 @@ impl Gather {
         first: (usize, &[U]),
         second: (usize, &[U]),
     ) -> Error {
-        let (cell, [theirs, mine]) =
-            self.first_difference(placed, cells, first.1, second.1).unwrap_or_else(|| unreachable!("they differ"));
+        let (cell, [theirs, mine]) = self
+            .first_difference_of_pieces(placed, cells, first.1, second.1)
+            .unwrap_or_else(|| unreachable!("they differ"));
         let path = self.plan.path(placed);
         let what = if cell.is_empty() { path.to_owned() } else { format!("{path}{cell:?}") };
         let error = self.plan.parts[second.0].conflict(what, mine, &self.plan.parts[first.0], theirs);

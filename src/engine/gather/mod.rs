@@ -1,8 +1,10 @@
 //! Fills a region of a global array from the parts: the one operation behind merging, verifying and reading.
 
+mod ahead;
 mod cache;
 mod canvas;
 mod fill;
+mod plain;
 mod reader;
 mod rows;
 mod sorter;

@@ -5,14 +5,16 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use super::ahead::ReadAhead;
 use super::cache::{ChunkCache, Handles};
 use super::canvas::{Canvas, Unit, span};
+use super::plain::PlainArray;
 use crate::base::error::{Error, Result};
 use crate::base::options::Options;
 use crate::base::workers::Workers;
 use crate::codec::{self, Codec};
 use crate::format::{OpenDataset, OpenFile};
-use crate::model::{Array, Data, Dataset, Part, Region, Storage, Value, chunk_index, strides};
+use crate::model::{Array, Data, Dataset, Part, Region, Storage, Value, chunk_index};
 
 /// What libhdf5 takes for each open file.
 const FILE_IN_LIBRARY: u64 = 640 << 10;
@@ -21,10 +23,10 @@ const FILE_IN_LIBRARY: u64 = 640 << 10;
 pub enum ReadPath {
     /// From the addresses that the scan found, with our own codecs, wherever that is possible.
     Tuned,
-    /// From where libhdf5 finds the cells, for verifying. It decodes on one thread, so of the chunks that our
-    /// codecs can decode it is given only each dataset's first.
+    /// From where an [`OpenFile`] finds the cells, for verifying. libhdf5 decodes on one thread, so of the chunks that
+    /// our codecs can decode it is given only each dataset's first.
     Checking,
-    /// Through libhdf5 alone.
+    /// Through an [`OpenFile`] alone.
     Library,
 }
 
@@ -70,13 +72,14 @@ impl<'a> PartDataset<'a> {
 #[derive(Default)]
 pub struct Scratch {
     bytes: Data,
+    pub(super) ahead: ReadAhead,
     pub codec: Codec,
 }
 
 pub struct Reader {
     read_path: ReadPath,
     files: Handles<usize, File>,
-    files_in_library: Handles<usize, Arc<OpenFile>>,
+    files_in_library: Handles<usize, OpenFile>,
     datasets: Handles<(usize, usize), OpenDataset>,
     chunks: ChunkCache,
     /// Reading this many unwanted bytes costs about as much as one more call.
@@ -126,13 +129,13 @@ impl Reader {
         scratch: &mut Scratch,
     ) -> Result<()> {
         let dataset = source.dataset;
+        if let Some(array) = PlainArray::of(dataset).filter(|_| self.read_path == ReadPath::Tuned) {
+            return self.read_plain(source, &array, region, to, scratch);
+        }
         match (&dataset.storage, &dataset.creation.chunk, self.read_path) {
             (Storage::Broken(cause), ..) => return Err(source.unreadable(cause)),
             (Storage::Unallocated, _, ReadPath::Tuned) => {
                 to.fill(&region.shape(), U::of(&dataset.unwritten_value().data))
-            }
-            (&Storage::Contiguous(offset), _, ReadPath::Tuned) => {
-                self.read_plain(source, offset, &dataset.whole(), region, to, scratch)?
             }
             (_, Some(shape), _) => {
                 for chunk in region.grid_boxes(shape) {
@@ -164,27 +167,28 @@ impl Reader {
         Ok(units)
     }
 
-    /// Reads from an unfiltered array that holds the cells `stored`, from `offset` in the file.
     fn read_plain<U: Unit>(
         &self,
         source: PartDataset,
-        offset: u64,
-        stored: &Region,
+        array: &PlainArray,
         region: &Region,
         to: &mut Canvas<U>,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        let (size, shape, strides) = (to.width() as u64, region.shape(), strides(&stored.shape()));
-        let (first, wanted, spanned) =
-            (offset + stored.index_of(&region.start) * size, region.cells() * size, span(&strides, &shape) * size);
-        if spanned == wanted
+        let (shape, strides, stretch) = (region.shape(), &array.strides, array.bytes_of(region));
+        let (first, spanned) = (stretch.start, stretch.end - stretch.start);
+        if let Some(held) = scratch.ahead.get(source.key, stretch).and_then(U::from_bytes) {
+            to.copy_strided(&shape, held, strides);
+            return Ok(());
+        }
+        if spanned == region.cells() * array.cell_size
             && let Some(bytes) = to.contiguous(&shape).and_then(U::as_bytes)
         {
             return self.read_bytes(source, first, bytes);
         }
         // Halves are cut across the slowest axis, until what is left is small and the gap between them is too.
         if let Some(axis) = shape.iter().position(|&length| length > 1) {
-            let gap = (strides[axis] - span(&strides[axis + 1..], &shape[axis + 1..])) * size;
+            let gap = strides[axis] - span(&strides[axis + 1..], &shape[axis + 1..], array.cell_size);
             if spanned > self.largest_read || gap > self.cheap_gap {
                 let middle = region.start[axis] + shape[axis] / 2;
                 let halves = [
@@ -192,14 +196,14 @@ impl Reader {
                     region.with_axis(axis, middle, region.end[axis]),
                 ];
                 return halves.iter().try_for_each(|half| {
-                    self.read_plain(source, offset, stored, half, &mut to.narrowed(region, half), scratch)
+                    self.read_plain(source, array, half, &mut to.narrowed(region, half), scratch)
                 });
             }
         }
         let bytes = scratch.bytes();
         bytes.resize(bytes.len().max(spanned as usize), 0);
         self.read_bytes(source, first, &mut bytes[..spanned as usize])?;
-        to.copy(&shape, U::of(&scratch.bytes), &strides);
+        to.copy_strided(&shape, U::of(&scratch.bytes), strides);
         Ok(())
     }
 
@@ -246,7 +250,8 @@ impl Reader {
                 to.fill(&wanted.shape(), U::of(&dataset.unwritten_value().data))
             }
             Some(stored) if by_codec && filters.is_empty() && stored.size == bytes => {
-                self.read_plain(source, stored.offset, chunk, wanted, to, scratch)?
+                let array = PlainArray::new(stored.offset, chunk, to.width() as u64);
+                self.read_plain(source, &array, wanted, to, scratch)?
             }
             _ if !by_codec && filters.is_empty() => {
                 to.take_from(U::from_data(self.read_in_library(source, wanted)?), wanted)
@@ -279,10 +284,8 @@ impl Reader {
     /// never written.
     pub fn read_stored(&self, source: PartDataset, start: &[u64], to: &mut Vec<u8>) -> Result<Option<u32>> {
         if self.read_path != ReadPath::Tuned || source.dataset.storage == Storage::UnlistedChunks {
-            let dataset = self.in_library(source)?;
-            let found = dataset.read_chunk(start).map_err(|cause| {
-                dataset.file().blame(source.unreadable(format_args!("the chunk at {start:?}: {cause}")))
-            })?;
+            let unreadable = |cause| source.unreadable(format_args!("the chunk at {start:?}: {cause}"));
+            let found = self.in_library(source)?.read_chunk(start, &unreadable)?;
             return Ok(found.map(|(skipped, bytes)| {
                 *to = bytes;
                 skipped
@@ -293,7 +296,7 @@ impl Reader {
         self.read_bytes(source, stored.offset, to).map(|()| Some(stored.skipped_filters))
     }
 
-    fn read_bytes(&self, source: PartDataset, offset: u64, to: &mut [u8]) -> Result<()> {
+    pub(super) fn read_bytes(&self, source: PartDataset, offset: u64, to: &mut [u8]) -> Result<()> {
         let path = &source.part.path;
         let file = self.files.get(source.key, || {
             let (file, metadata) =
@@ -307,22 +310,19 @@ impl Reader {
     }
 
     fn read_in_library(&self, source: PartDataset, region: &Region) -> Result<Data> {
-        let dataset = self.in_library(source)?;
-        dataset.read(region).map_err(|cause| {
+        self.in_library(source)?.read(region, &|cause| {
             let lacking = source.dataset.creation.filters.iter().find(|filter| !crate::format::has_filter(filter));
-            let error = source.unreadable(lacking.map_or_else(
+            source.unreadable(lacking.map_or_else(
                 || format!("cells {region}: {cause}"),
                 |filter| format!("there is no codec for {}", codec::name(filter)),
-            ));
-            dataset.file().blame(error)
+            ))
         })
     }
 
     fn in_library(&self, source: PartDataset) -> Result<Arc<OpenDataset>> {
         self.datasets.get((source.key, source.object), || {
             let file = self.files_in_library.get(source.key, || OpenFile::open(source.part))?;
-            file.dataset(&source.part.paths[source.object], &source.part.objects[source.object], source.dataset)
-                .map_err(|cause| file.blame(source.unreadable(cause)))
+            file.dataset(source.part, source.object, &|cause| source.unreadable(cause))
         })
     }
 }

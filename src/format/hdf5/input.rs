@@ -1,5 +1,6 @@
 //! Opens a file and reads ahead, outside libhdf5's lock.
 
+use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use super::handle::Id;
 use super::{Fault, driver};
 use crate::base::error::{Error, Result};
 use crate::base::sys;
-use crate::model::Stamp;
+use crate::model::{ClassicVersion, Stamp};
 
 /// The head of a file is read in one call. It holds all the metadata of a small part.
 pub(super) const HEAD: u64 = 64 << 10;
@@ -32,12 +33,18 @@ pub struct Input {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signature {
     Hdf5 { base: u64, open_for_writing: bool },
-    ClassicNetcdf,
+    ClassicNetcdf(ClassicVersion),
     Other,
 }
 
-impl Input {
-    pub fn open(path: &Path) -> Result<Self> {
+/// A file of a format that we read.
+pub enum Opened {
+    Hdf5(Input),
+    ClassicNetcdf(File, Stamp),
+}
+
+impl Opened {
+    pub fn new(path: &Path) -> Result<Self> {
         Self::reading_ahead(path, std::slice::from_ref(&(0..HEAD)))
     }
 
@@ -56,15 +63,24 @@ impl Input {
                     "if the program that wrote it has ended, it did not close the file; `h5clear -s` removes the mark",
                 ));
             }
-            Signature::ClassicNetcdf => {
-                let error = Error::unreadable(path, "it is classic netCDF, which is not HDF5");
-                return Err(error.hint("convert each part with `nccopy -k nc4 PART NEW`, and merge the new files"));
+            Signature::ClassicNetcdf(_) => {
+                let Role::Input(file) = backing.role else { unreachable!("it was just opened as an input") };
+                return Ok(Self::ClassicNetcdf(file, Stamp::from(&metadata)));
             }
             Signature::Other if metadata.len() == 0 => return Err(Error::unreadable(path, "it is empty")),
-            Signature::Other => return Err(Error::unreadable(path, "it is not an HDF5 file")),
+            Signature::Other => return Err(Error::unreadable(path, "it is not an HDF5 or netCDF file")),
         };
 
-        Ok(Self { path: path.to_owned(), stamp: Stamp::from(&metadata), backing: Arc::new(backing), base })
+        Ok(Self::Hdf5(Input { path: path.to_owned(), stamp: Stamp::from(&metadata), backing: Arc::new(backing), base }))
+    }
+}
+
+impl Input {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        match Opened::new(path)? {
+            Opened::Hdf5(input) => Ok(input),
+            Opened::ClassicNetcdf(..) => Err(Error::unreadable(path, "it is classic netCDF, which is not HDF5")),
+        }
     }
 
     /// The error for a fault that libhdf5 found in this file.
@@ -110,8 +126,10 @@ fn sniff(backing: &Backing) -> std::io::Result<Signature> {
             let flags = if start[8] < 2 { start[20] } else { start[11] };
             return Ok(Signature::Hdf5 { base, open_for_writing: flags & 0b11 == 0b01 });
         }
-        if base == 0 && matches!(start, [b'C', b'D', b'F', 1 | 2 | 5, ..]) {
-            return Ok(Signature::ClassicNetcdf);
+        if base == 0
+            && let Some(version) = ClassicVersion::of_magic(&start)
+        {
+            return Ok(Signature::ClassicNetcdf(version));
         }
     }
     Ok(Signature::Other)

@@ -23,9 +23,28 @@ const SCALES: &str = "DIMENSION_LIST";
 const USERS: &str = "REFERENCE_LIST";
 const OWN_ID: &str = "_Netcdf4Dimid";
 const IDS: &str = "_Netcdf4Coordinates";
+const CLASSIC_MODEL: &str = "_nc3_strict";
+/// The root attributes that libnetcdf keeps for itself.
+const FILE_MARKS: [&str; 2] = ["_NCProperties", CLASSIC_MODEL];
 const SCALE_CLASS: &str = "DIMENSION_SCALE";
 const PLACEHOLDER_NAME: &str = "This is a netCDF dimension but not a netCDF variable.";
 const INT: Datatype = Datatype::Integer { bits: Bits::full(4, false), signed: true };
+
+/// Whether an attribute only describes a netCDF-4 file as such.
+pub fn is_file_mark(name: &str) -> bool {
+    FILE_MARKS.contains(&name)
+}
+
+/// Whether an attribute of a classic file is left over from a netCDF-4 file, and would mislead libnetcdf in a new one.
+pub fn is_stale_mark(name: &str) -> bool {
+    is_file_mark(name) || [OWN_ID, IDS].contains(&name)
+}
+
+/// The root attribute of a file that keeps to the classic model.
+pub fn classic_model_mark() -> Attribute {
+    let value = Array { shape: Some(Dims::new()), ..integers([1].into_iter()) };
+    Attribute { name: CLASSIC_MODEL.into(), value, committed: None }
+}
 
 fn is_scale(object: &Object) -> bool {
     object.dataset().is_some()
@@ -39,7 +58,7 @@ fn is_placeholder(object: &Object) -> bool {
 
 /// Whether something in the file shows that a netCDF library wrote it. Plain HDF5 files have dimension scales too.
 fn has_netcdf_marks(tree: &Tree) -> bool {
-    ["_NCProperties", "_nc3_strict"].iter().any(|name| tree.attribute("/", name).is_some())
+    FILE_MARKS.iter().any(|name| tree.attribute("/", name).is_some())
         || tree.objects.iter().any(|object| object.attribute(OWN_ID).is_some() || is_placeholder(object))
 }
 

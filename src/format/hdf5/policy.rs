@@ -70,6 +70,9 @@ impl StoragePolicy<'_> {
             Compress::Deflate(level) if has_cells && is_flat => {
                 creation.filters = codec::shuffle_and_deflate(size as usize, level)
             }
+            Compress::Zstd(level) if has_cells && is_flat => {
+                creation.filters = codec::shuffle_and_zstd(size as usize, level)
+            }
             _ => {}
         }
         let sparse = has_cells.then(|| SparseCells::find(self.plan, placed, &as_written)).flatten();
@@ -139,6 +142,7 @@ impl StoragePolicy<'_> {
         let best_if_dense = match &creation.chunk {
             Some(chunk) if *wish == Chunks::Keep || must_pass || dataset.is_empty() => return chunk.clone(),
             Some(chunk) => self.improved_chunk(placed, chunk.clone(), creation, lined_up),
+            None if self.plan.tree.dimensions.has_records(self.plan.path(placed)) => by_records(dataset),
             None => halved(&dataset.shape, dataset.datatype.size() as u64),
         };
         let Some(sparse) = sparse.filter(|sparse| !sparse.suit(&best_if_dense)) else { return best_if_dense };
@@ -216,7 +220,7 @@ impl StoragePolicy<'_> {
                     {
                         0
                     }
-                    Storage::Contiguous(_) => source.bytes(),
+                    Storage::Contiguous(_) | Storage::Records { .. } => source.bytes(),
                     Storage::Chunks(chunks) => chunks.iter().map(|chunk| chunk.size).sum::<u64>().min(source.bytes()),
                     _ => 0,
                 };
@@ -265,6 +269,14 @@ fn usual_creation<'a>(sources: &[&'a Dataset], output: &Dataset) -> Option<&'a C
         (creation.filters.iter().any(|filter| !has_filter(filter)), !creation.filters.is_empty(), *bytes)
     };
     kinds.into_iter().rev().max_by_key(merit).map(|kind| kind.0)
+}
+
+/// Records are read and added one at a time, so a chunk spans several only if they are tiny.
+fn by_records(dataset: &Dataset) -> Dims {
+    let (size, mut shape) = (dataset.datatype.size() as u64, dataset.shape.clone());
+    let record = Region::whole(&shape[1..]).cells().saturating_mul(size).max(1);
+    shape[0] = TINY_CHUNK.div_ceil(record).min(shape[0]);
+    halved(&shape, size)
 }
 
 /// Halves the longest axis until a chunk is of a good size.

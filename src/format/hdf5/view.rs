@@ -74,7 +74,14 @@ impl View {
             address: 0,
         };
         let objects = paths.iter().map(group).collect();
-        Tree { user_block: Vec::new(), paths: Arc::new(paths), objects, dimensions: Arc::default() }
+        Tree {
+            user_block: Vec::new(),
+            paths: Arc::new(paths),
+            objects,
+            dimensions: Arc::default(),
+            classic: None,
+            uncounted_records: 0,
+        }
     }
 }
 

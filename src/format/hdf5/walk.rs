@@ -1,7 +1,6 @@
 //! Reads a file's tree, types and attributes through libhdf5.
 
 use std::ffi::{CString, c_char, c_void};
-use std::path::Path;
 use std::sync::Arc;
 
 use hdf5_sys::h5::{H5_index_t::H5_INDEX_NAME, H5_iter_order_t::H5_ITER_NATIVE, herr_t};
@@ -51,14 +50,20 @@ pub fn describe(input: &Input, KnownObjects { types, headers }: &mut KnownObject
         walk.all()?;
         let mut user_block = buffer(input.base, 1)?;
         input.backing.read(0, &mut user_block, false).map_err(|cause| cause.to_string())?;
-        let tree = Tree { user_block, paths: Arc::new(walk.paths), objects: walk.objects, dimensions: Arc::default() };
+        let tree = Tree {
+            user_block,
+            paths: Arc::new(walk.paths),
+            objects: walk.objects,
+            dimensions: Arc::default(),
+            classic: None,
+            uncounted_records: 0,
+        };
         super::netcdf4::from_scales(tree)
     })
 }
 
 /// One attribute of the root group, without scanning the rest.
-pub fn root_attribute(file: &Path, name: &str) -> Result<Option<Array>> {
-    let input = Input::open(file)?;
+pub fn root_attribute(input: &Input, name: &str) -> Result<Option<Array>> {
     let found = locked(|| {
         let (file, name) = (input.open_in_library()?, to_c(name)?);
         if call!(H5Aexists(file.0, name.as_ptr())) == 0 {

@@ -6,7 +6,7 @@
 mod helper;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use helper::Helper;
@@ -16,7 +16,8 @@ use crate::base::error::Result;
 use crate::base::options::Options;
 use crate::base::progress::{self, Progress};
 use crate::base::workers::{Workers, lock};
-use crate::format::hdf5::{Input, Scanner};
+use crate::format::hdf5::{Opened, Scanner};
+use crate::format::{Signature, classic, signature};
 use crate::model::Part;
 
 const LARGEST_BATCH: usize = 64;
@@ -64,10 +65,13 @@ impl Scanners {
         } else {
             paths.len().div_ceil(if threads > 1 { 4 * threads } else { 1 }).clamp(1, LARGEST_BATCH)
         };
+        // Classic headers need no libhdf5, so threads scan them as fast as helpers would.
+        let is_classic = |path: &PathBuf| matches!(signature(path), Signature::ClassicNetcdf(_));
+        let may_use_helpers = are_many && !self.command.is_empty() && !paths.first().is_some_and(is_classic);
         let first = Mutex::new(None);
         let batches = workers.map(threads, &paths.chunks(batch).collect::<Vec<_>>(), |paths| {
             progress::check(progress)?;
-            let mut parts = self.scan_batch(paths, are_many)?;
+            let mut parts = self.scan_batch(paths, may_use_helpers)?;
             let model: Part = lock(&first).get_or_insert_with(|| parts[0].clone()).clone();
             parts.iter_mut().for_each(|part| part.share_with(&model));
             Ok(parts)
@@ -107,8 +111,7 @@ fn scan_here(scanner: &Mutex<Scanner>, paths: &[PathBuf]) -> Result<Vec<Part>> {
     let mut parts = Vec::with_capacity(paths.len());
     for path in paths {
         let likely = lock(scanner).likely_metadata();
-        let input = Input::reading_ahead(path, &likely)?;
-        let mut part = lock(scanner).scan(input)?;
+        let mut part = scan_opened(scanner, path, Opened::reading_ahead(path, &likely)?)?;
         if let Some(previous) = parts.last() {
             part.share_with(previous);
         }
@@ -118,6 +121,13 @@ fn scan_here(scanner: &Mutex<Scanner>, paths: &[PathBuf]) -> Result<Vec<Part>> {
 }
 
 /// Scans one file.
-pub fn one(path: &std::path::Path) -> Result<Part> {
-    Scanner::default().scan(Input::open(path)?)
+pub fn one(path: &Path) -> Result<Part> {
+    scan_opened(&Mutex::default(), path, Opened::new(path)?)
+}
+
+fn scan_opened(scanner: &Mutex<Scanner>, path: &Path, opened: Opened) -> Result<Part> {
+    match opened {
+        Opened::Hdf5(input) => lock(scanner).scan(input),
+        Opened::ClassicNetcdf(file, stamp) => classic::Input { path, file, stamp }.scan(),
+    }
 }

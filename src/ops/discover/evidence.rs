@@ -17,8 +17,6 @@ use crate::plan::{Placed, Plan};
 
 /// So many files, or pairs of files, are tried, so that a few damaged ones do not hide a set.
 const SAMPLES: usize = 4;
-/// So many bytes of a classic netCDF file are searched for the attributes of a decomposition.
-const CLASSIC_HEADER: u64 = 64 << 10;
 
 /// A few items from all over a list.
 pub fn samples<T>(items: &[T]) -> impl Iterator<Item = &T> {
@@ -75,11 +73,6 @@ pub fn has_different_offsets(plan: &Plan) -> bool {
     blocks
         .filter_map(Placed::coverage)
         .any(|coverage| !coverage.pieces.iter().map(|piece| &piece.region.start).all_equal())
-}
-
-/// Whether a classic netCDF file has the attributes of a decomposition.
-pub fn is_classic_part(path: &Path) -> bool {
-    first_bytes(path, CLASSIC_HEADER).is_some_and(|header| convention::is_marked_as_part(&header))
 }
 
 /// Whether a file is empty or starts with zeros, as after a full quota or a crash.

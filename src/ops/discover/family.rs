@@ -137,7 +137,7 @@ impl Family<'_> {
     /// passed over.
     fn by_single_files(&self, candidates: &Range<usize>, is_evident: bool) -> Option<RankNumbers> {
         let is_damaged = |name: &Name| match signature(&name.path()) {
-            Signature::Hdf5 { .. } => scan::one(&name.path()).is_err(),
+            Signature::Hdf5 { .. } | Signature::ClassicNetcdf(_) => scan::one(&name.path()).is_err(),
             _ => name.suggests_hdf5_or_netcdf() && evidence::is_blank(&name.path()),
         };
         let (name, stated_rank) = (samples(self.names)
@@ -151,9 +151,6 @@ impl Family<'_> {
 
     /// `Some`, with the rank that it states, if the file by itself shows that it is one of several.
     fn as_part(&self, path: &Path, is_named_as_part: bool) -> Option<Option<u64>> {
-        if signature(path) == Signature::ClassicNetcdf {
-            return (is_named_as_part || evidence::is_classic_part(path)).then_some(None);
-        }
         let Ok(part) = scan::one(path) else { return is_named_as_part.then_some(None) };
         let identity = evidence::identity(&part, self.session).filter(|_| !is_output(&part))?;
         let is_incomplete_alone = || {

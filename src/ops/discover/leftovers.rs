@@ -69,11 +69,7 @@ fn is_companion(file: &Path, set: &FoundSet, session: &Session) -> bool {
 fn kind(file: &Path, generic: &Conventions, session: &Session) -> Kind {
     match signature(file) {
         Signature::Other => Kind::Accounted,
-        Signature::ClassicNetcdf if evidence::is_classic_part(file) => {
-            Kind::StrayPart("it has the attributes of a decomposition".into())
-        }
-        Signature::ClassicNetcdf => Kind::Whole,
-        Signature::Hdf5 { .. } => match scan::one(file) {
+        Signature::Hdf5 { .. } | Signature::ClassicNetcdf(_) => match scan::one(file) {
             Ok(part) if evidence::is_output(&part) || part.attribute("/", VIEW_OF).is_some() => Kind::Accounted,
             Ok(part) => why_a_part(part, generic, session).map_or(Kind::Whole, Kind::StrayPart),
             Err(_) => Kind::Whole,

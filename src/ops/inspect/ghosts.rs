@@ -201,7 +201,8 @@ impl Halo<'_> {
         let Self { gather, placed, piece, .. } = *self;
         let ghosts: Vec<U> = gather.read_piece(placed, piece, cells, scratch)?;
         let owned: Vec<U> = gather.read_piece(placed, owner, cells, scratch)?;
-        let difference = (ghosts != owned).then(|| gather.first_difference(placed, cells, &ghosts, &owned)).flatten();
+        let difference =
+            (ghosts != owned).then(|| gather.first_difference_of_pieces(placed, cells, &ghosts, &owned)).flatten();
         let Some((example, [ghost_value, owner_value])) = difference else { return Ok(None) };
         let (width, mut differing) = (U::width(&self.stored().datatype), 0);
         let mut around = Cells { start: example.to_vec(), end: example.to_vec() };

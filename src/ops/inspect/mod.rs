@@ -165,7 +165,8 @@ impl Inspection {
             Provenance::read(only)?;
         }
         let (plan, unreadable) = plan_readable(&parts, set, session)?;
-        let storable = Output::new(&plan, session.options);
+        let plan = format::conversion::for_new_file(plan, session.options);
+        let storable = Output::new(&plan, session.options, 0);
         self.describe(&plan, storable.as_ref().ok());
         let plan = Arc::new(plan);
         if session.options.check_ghosts {
@@ -180,6 +181,7 @@ impl Inspection {
         (self.convention, self.step) = (Some(plan.convention.into()), plan.step.clone());
         (self.proved_complete, self.missing) = (plan.proved, plan.missing.clone());
         (self.warnings, self.notes, self.dropped) = (plan.warnings.clone(), plan.notes.clone(), plan.dropped.clone());
+        self.notes.extend(output.and_then(|output| output.note.clone()));
         self.differing = plan.differing.keys().cloned().collect();
         self.parts = (plan.parts.iter().enumerate())
             .map(|(index, part)| PartSummary { path: part.path.clone(), rank: plan.ranks.get(index).copied() })

@@ -120,7 +120,8 @@ pub fn verify(
     let set = team.lead(Phase::Discover, || discover::one_set(inputs, merged, &session))?;
     let name = record.as_ref().map_or_else(|| names::file_name(merged), |record| record.output.clone());
     let plan = session.plan(&set.parts, &name, &set.siblings, team)?;
-    let plan = Arc::new(links::rebased(plan, &record.map(|record| record.rebased_links).unwrap_or_default()));
+    let plan = links::rebased(plan, &record.map(|record| record.rebased_links).unwrap_or_default());
+    let plan = Arc::new(crate::format::conversion::for_existing_file(plan, merged));
     plan.refusal(&options).map_or(Ok(()), Err)?;
     progress.planned(plan.bytes() / team.size() as u64);
     let run = SetMerge { set: &set, surroundings: &Surroundings::default(), session: &session, team };

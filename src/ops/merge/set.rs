@@ -19,6 +19,7 @@ use crate::base::report::Report;
 use crate::base::team::{Phase, Team};
 use crate::base::{names, progress};
 use crate::engine::verify::{self, Scope, Verifier};
+use crate::format::conversion;
 use crate::model::{PROVENANCE, Part, Stamp};
 use crate::ops::discover::FoundSet;
 use crate::ops::provenance::Provenance;
@@ -115,7 +116,7 @@ impl SetMerge<'_> {
         let record = team.agree(Phase::Plan, || {
             Provenance::read(output)?.ok_or_else(|| existing::refusal(output, ", and has just been replaced", false))
         })?;
-        let plan = links::rebased(plan, &record.rebased_links);
+        let plan = conversion::for_existing_file(links::rebased(plan, &record.rebased_links), output);
         if scope == Scope::Whole {
             session.require_whole(&plan)?;
             report.proved_complete |= plan.proved;
@@ -171,7 +172,7 @@ impl SetMerge<'_> {
         }
         let plan = session.plan_scanned(parts, &self.name(), &self.set.siblings, team)?;
         let rebased_links = team.agree(Phase::Plan, || Ok(links::to_rebase(&plan, output)))?;
-        let plan = links::rebased(plan, &rebased_links);
+        let plan = conversion::for_new_file(links::rebased(plan, &rebased_links), session.options);
         let decision = session.require_whole(&plan).and_then(|()| self.judge_deletion(&plan, Scope::Whole, false));
         let decision = decision.map_err(|error| match existing {
             Existing::Other { reason, whole_parts: Some(_), .. } => {

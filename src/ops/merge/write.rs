@@ -23,6 +23,9 @@ use crate::model::{PROVENANCE, Part, Stamp};
 use crate::ops::provenance::{Provenance, RebasedLink};
 use crate::plan::{Placed, Plan};
 
+/// More than the bytes that the provenance gains after the format is chosen.
+const LATE_PROVENANCE: u64 = 1 << 10;
+
 /// A whole set that is ready to be written.
 pub struct Prepared {
     pub plan: Arc<Plan>,
@@ -44,11 +47,14 @@ impl SetMerge<'_> {
         let options = session.options;
         let deletes_parts = decision == Some(Decision::Delete);
         let (mut stored, mut record) = team.agree(Phase::Plan, || {
-            let record = Provenance::new(&plan, output, session);
-            Ok((
-                Output::new(&plan, options)?,
-                Provenance { deletes_parts: Some(deletes_parts), rebased_links, ..record },
-            ))
+            let mut record = Provenance {
+                deletes_parts: Some(deletes_parts),
+                rebased_links,
+                ..Provenance::new(&plan, output, session)
+            };
+            let stored = Output::new(&plan, options, record.attribute().value.bytes().len() as u64 + LATE_PROVENANCE)?;
+            record.notes.extend(stored.note.clone());
+            Ok((stored, record))
         })?;
         let mut report = record.report(output, Status::Planned);
         if let Some(Decision::Keep(reason)) = decision {

@@ -119,6 +119,7 @@ impl Set {
     }
 
     fn new(plan: Plan, session: &Session) -> Self {
+        let plan = crate::format::conversion::as_hdf5(plan);
         let first = &plan.parts[0];
         let file = Part { path: first.path.clone(), stamp: first.stamp, tree: plan.tree.clone() };
         // A set reads as h5py would read its merged file, in which netCDF's dimensions are datasets and attributes.
@@ -142,7 +143,7 @@ impl Set {
     }
 
     fn stored(&self) -> &Tree {
-        let choose = || crate::format::Output::new(self.plan(), &Options::default()).ok().map(|output| output.tree);
+        let choose = || crate::format::Output::new(self.plan(), &Options::default(), 0).ok().map(|output| output.tree);
         self.stored.get_or_init(choose).as_ref().unwrap_or(&self.plan().tree)
     }
 
