@@ -4,6 +4,7 @@ import netCDF4
 import numpy as np
 import pytest
 from netcdf_sets import FILL, change, contents, fms, nemo
+from package import h5stitch
 from support import INCONSISTENT, MISMATCH, USAGE, assert_same, merge, provenance, refused, run
 
 # Of 2 x 3 tiles on 8 x 12 cells.
@@ -49,6 +50,15 @@ def test_land_may_be_nan(tmp_path):
     parts, output = nemo(tmp_path / "run", land=[5]).parts, tmp_path / "out.nc"
     merge(parts, output, "--land-value", "nan", "--exclude", "mask")
     assert np.isnan(contents(output)[1]["temp"][CORNER]).all()
+
+
+@pytest.mark.parametrize(("choice", "land"), [(0, 0), (-1.5, -1.5), (np.float32("nan"), np.nan), ("fill", -9)])
+def test_python_takes_a_land_value_for_merging_and_for_reading(tmp_path, choice, land):
+    parts, output = nemo(tmp_path / "run", land=[5]).parts, tmp_path / "out.nc"
+    h5stitch.merge(parts, output, land_value=choice, exclude="mask", verify=True)
+    np.testing.assert_array_equal(contents(output)[1]["depth"][CORNER], land)
+    with h5stitch.open(parts, land_value=choice, exclude="mask") as opened:
+        np.testing.assert_array_equal(opened["depth"][CORNER], land)
 
 
 def test_a_lost_tile_is_not_land(tmp_path):
@@ -102,6 +112,16 @@ def test_an_uneven_axis_stays_missing_on_land(tmp_path, axis):
     with netCDF4.Dataset(output) as merged:
         assert merged["x"][:].mask.tolist() == [False] * 4 + [True] * 4 + [False] * 4
     assert any("/x is not evenly spaced" in note for note in report["notes"])
+
+
+def test_a_file_with_missing_coordinates_on_land_still_verifies(tmp_path):
+    """The first release wrote them so."""
+    parts, output = write_strip(tmp_path, np.arange(12.0)), tmp_path / "ocean.nc"
+    merge(parts, output)
+    for cells, code in [(np.s_[4:8], 0), (np.s_[3], MISMATCH)]:
+        with change(output) as merged:
+            merged["x"][cells] = np.ma.masked
+        run("verify", output, *parts, code=code)
 
 
 def test_tiles_that_disagree_about_an_even_axis_are_refused(tmp_path):

@@ -254,10 +254,18 @@ impl Verifier<'_> {
         scratch: &mut Scratch,
     ) -> Result<()> {
         // A corrupt chunk that was copied is the fault of its part.
-        let held: Vec<U> = gather
+        let mut held: Vec<U> = gather
             .reader
             .read_new(merged, cells, Some(&merged.dataset.whole()), scratch)
             .map_err(|error| gather.read(placed, cells, scratch).err().unwrap_or_else(|| self.damaged(&error)))?;
+        // Files of the first release have missing coordinates on land, and still hold all that their parts do.
+        if let Some(unfilled) = self.plan.unfilled_coordinates.get(&placed.object)
+            && self.merged.path == self.name
+            && let Some(held) = U::as_bytes(&mut held)
+            && unfilled[cells.start[0] as usize * merged.dataset.datatype.size()..].starts_with(held)
+        {
+            return Ok(());
+        }
         let is_whole = self.scope == Scope::Whole;
         let mut wanted = if is_whole { vec![U::default(); held.len()] } else { held.clone() };
         let canvas = &mut Canvas::new(&mut wanted, &cells.shape(), U::width(&merged.dataset.datatype));

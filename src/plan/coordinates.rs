@@ -7,16 +7,24 @@ use itertools::{Itertools, izip};
 use super::{Coverage, Draft};
 use crate::base::error::Result;
 use crate::convention::Set;
-use crate::model::{Array, Data, Datatype};
+use crate::model::{Array, Data, Datatype, HashMap};
 
 /// Any two values are evenly spaced.
 const FEWEST_KNOWN: usize = 3;
 /// An axis is built in memory, and a damaged attribute can state any length for it.
 const LONGEST_AXIS: u64 = 1 << 24;
 
-/// Returns a note for each coordinate variable that has holes. Those must be land.
-pub fn fill_across_land(draft: &mut Draft) -> Result<Vec<String>> {
-    let mut notes = Vec::new();
+#[derive(Default)]
+pub struct CoordinatesOnLand {
+    /// One for each coordinate variable that has holes.
+    pub notes: Vec<String>,
+    /// By their index in the tree, the bytes that the filled variables would have with missing values on land.
+    pub unfilled: HashMap<usize, Vec<u8>>,
+}
+
+/// All holes of the set must be land.
+pub fn fill_across_land(draft: &mut Draft) -> Result<CoordinatesOnLand> {
+    let (mut notes, mut unfilled) = (Vec::new(), HashMap::default());
     for placed in &mut draft.placed {
         let path = draft.tree.paths[placed.object].as_str();
         let Some((coverage, _)) = placed.grid() else { continue };
@@ -27,12 +35,21 @@ pub fn fill_across_land(draft: &mut Draft) -> Result<Vec<String>> {
         match completed(draft.set, path, coverage)? {
             Some(whole) => {
                 notes.push(format!("{path} is evenly spaced, so its values on land are filled in: {holes}"));
+                unfilled.insert(placed.object, with_holes(&whole, coverage, &placed.hole_fill));
                 placed.rebuild(whole);
             }
             None => notes.push(format!("{path} is not evenly spaced, so its values on land are missing: {holes}")),
         }
     }
-    Ok(notes)
+    Ok(CoordinatesOnLand { notes, unfilled })
+}
+
+fn with_holes(whole: &Array, coverage: &Coverage, fill: &Array) -> Vec<u8> {
+    let (mut bytes, size) = (whole.bytes().to_vec(), whole.datatype.size());
+    for index in coverage.holes.iter().flat_map(|hole| hole.start[0]..hole.end[0]) {
+        bytes[index as usize * size..][..size].copy_from_slice(fill.bytes());
+    }
+    bytes
 }
 
 /// The whole axis, with the parts' own bits wherever they hold a value.

@@ -129,6 +129,8 @@ pub struct Plan {
     pub notes: Vec<String>,
     /// The objects that a layout's rule leaves out.
     pub dropped: Vec<String>,
+    /// By their index in the tree, the coordinate variables that are filled in on land, as they would be otherwise.
+    pub unfilled_coordinates: crate::model::HashMap<usize, Vec<u8>>,
     advice_on_overlap: Option<&'static str>,
     pub budget: Budget,
 }
@@ -168,7 +170,7 @@ impl Plan {
             }
         }
         let has_only_land = completeness.holes_are_land && completeness.shortfall.is_none();
-        let coordinate_notes = if has_only_land { coordinates::fill_across_land(&mut draft)? } else { Vec::new() };
+        let on_land = if has_only_land { coordinates::fill_across_land(&mut draft)? } else { Default::default() };
         // What a lost part leaves of the variables need not fit together, and the loss is the better account.
         let is_refused = completeness.shortfall.is_some() && !context.options.allow_missing;
         let dimensions = dimensions::merge(&draft).or_else(|error| is_refused.then(Default::default).ok_or(error));
@@ -189,7 +191,7 @@ impl Plan {
         let uncounted_records = formats::uncounted_records(ranked);
         warnings.extend(uncounted_records.iter().map(|error| error.message().to_owned()));
         let dropped = remarks::dropped(&draft);
-        let notes = [remarks::notes(&draft, &completeness, &dropped), coordinate_notes].concat();
+        let notes = [remarks::notes(&draft, &completeness, &dropped), on_land.notes].concat();
         let Draft { mut tree, placed, domain, .. } = draft;
         tree.objects
             .iter_mut()
@@ -213,6 +215,7 @@ impl Plan {
             warnings,
             notes,
             dropped,
+            unfilled_coordinates: on_land.unfilled,
             advice_on_overlap: recipe.advice_on_overlap,
             budget: context.budget,
         })
