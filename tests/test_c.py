@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pytest
 from launcher import mpi_build, mpirun
+from netcdf_sets import contents, nemo
 from package import BUILT, ENVIRONMENT
 from support import INCOMPLETE, MISMATCH, OUTPUT, ROOT, TESTDATA, USAGE, assert_same, read, run, tool, write_blocks
 
@@ -109,6 +110,13 @@ def call():
 @pytest.fixture
 def parts(tmp_path):
     return write_blocks(tmp_path, {"E": WHOLE, "half": WHOLE / 2}, (2, 3), attrs={"time": 1.5, "code": "ours"})
+
+
+def test_land_value(tmp_path, call):
+    parts, output = nemo(tmp_path / "run", land=[5]).parts, tmp_path / "out.nc"
+    assert "in quotes" in call("merge", parts, 5, output, "land_value = nan", status=USAGE)
+    call("merge", parts, 5, output, "land_value = -7.0")
+    assert contents(output)[1]["depth"][-1, -1] == -7
 
 
 def test_merge_verify_and_inspect(tmp_path, call, parts):

@@ -21,7 +21,7 @@ MERGED_NAMES = {
 }
 
 
-@pytest.fixture(params=["NETCDF4"])
+@pytest.fixture(params=["NETCDF4", "NETCDF3_CLASSIC"])
 def form(request):
     return request.param
 
@@ -52,8 +52,9 @@ def test_one_command_merges_a_folder_with_all_side_files(tmp_path, form):
 
 
 @pytest.mark.parametrize("write", MERGED_NAMES)
-def test_parts_are_deleted_only_if_their_number_is_known(tmp_path, form, write):
+def test_parts_are_deleted_only_if_their_number_is_known_and_can_be_restored(tmp_path, form, write):
     parts, whole = write(tmp_path, form)
+    originals = [part.read_bytes() for part in parts]
     flags = ["merge", tmp_path, "--delete-inputs", "--finished"]
     if write in (side_files.fms_trajectories, side_files.nemo_trajectories, side_files.xios_grids):
         assert "--expect-parts" in run(*flags, code=INCOMPLETE).stderr
@@ -62,6 +63,8 @@ def test_parts_are_deleted_only_if_their_number_is_known(tmp_path, form, write):
     run(*flags)
     assert not any(part.exists() for part in parts)
     assert_holds(tmp_path / MERGED_NAMES[write], whole)
+    run("restore", tmp_path / MERGED_NAMES[write])
+    assert [part.read_bytes() for part in parts] == originals
 
 
 @pytest.mark.parametrize("write", [write for write in MERGED_NAMES if write is not side_files.fms_trajectories])

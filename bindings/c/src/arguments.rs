@@ -26,12 +26,16 @@ impl<'a> Call<'a> {
         let inputs = inputs.iter().map(|&input| unsafe { path(input, "an input") });
         // SAFETY: the caller promises that `options` is null or a string.
         let options = if options.is_null() { "" } else { unsafe { text(options, "options") }? };
-        let named = toml::de::ValueDeserializer::parse(&format!("{{{options}\n}}"))
+        let named: Map<String, Value> = toml::de::ValueDeserializer::parse(&format!("{{{options}\n}}"))
             .and_then(serde::Deserialize::deserialize)
             .map_err(|cause| {
                 let cause = cause.message();
                 usage(format_args!("the options are not a list such as verify = true, compress = 'none': {cause}"))
             })?;
+        // JSON turns a number that is not finite into null, which would pass for the default.
+        if let Some((name, _)) = named.iter().find(|(_, value)| value.is_null()) {
+            return Err(usage(format_args!("the option {name} takes nan and inf only in quotes, as in 'nan'")));
+        }
         Ok(Self { inputs: inputs.collect::<Result<_>>()?, named })
     }
 
