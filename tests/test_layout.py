@@ -22,7 +22,7 @@ from support import (
 from test_generic import BOXES, FIELD, attributes, plain, starts, write
 from whole_runs import edit
 
-IPIC3D = ("--layout", ROOT / "examples/layouts/ipic3d.toml")
+IPIC3D = ("--layout", "ipic3d")
 FORTRAN = ("--layout", ROOT / "examples/layouts/fortran.toml")
 NODES = np.random.default_rng(1).random((7, 5, 3))
 CELLS = NODES[1:, 1:, 1:]

@@ -24,10 +24,11 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 pub use exodus::is_named_as_exodus_part;
+pub use generic::{NAME as GENERIC, Survey, is_coordinate};
 pub use ids::{IdIndex, Place};
 pub use netcdf::MitgcmProcesses;
 pub use outline::Outline;
-pub use recipe::{Blocks, Edit, Evidence, Overlap, Piece, Placement, PlacementKind, Recipe, RowCount, Winner};
+pub use recipe::{Blocks, Edit, Overlap, Piece, Placement, PlacementKind, Recipe, RowCount, Winner};
 pub use rows::{IndexTarget, Indices, OrderedRows, RowSource};
 pub use set::{Axes, Axis, Selector, Set, Shape};
 pub use vizschema::{holds_vizschema_field, step_of_vizschema_particles};

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
-use itertools::izip;
+use itertools::{Itertools, izip};
 use smallvec::SmallVec;
 
 use super::{Blocks, Overlap, Piece, Placement, ReadDataset};
@@ -151,12 +151,22 @@ impl<'a> Set<'a> {
         overlap: Overlap,
         located: impl Iterator<Item = Result<(usize, Dims, Axes)>>,
     ) -> Result<Blocks> {
+        self.assemble_from(what, overlap, located.map_ok(|(index, local, axes)| (index, None, local, axes)))
+    }
+
+    /// As [`Self::assemble`], with the [source](Piece::source) of each piece after its part's index.
+    pub fn assemble_from(
+        &self,
+        what: &str,
+        overlap: Overlap,
+        located: impl Iterator<Item = Result<(usize, Option<Arc<str>>, Dims, Axes)>>,
+    ) -> Result<Blocks> {
         let mut pieces = Vec::new();
         let mut first: Option<(&Part, Dims)> = None;
         let mut totals: SmallVec<[Option<(&Part, u64)>; 4]> = SmallVec::new();
         let mut is_split = false;
         for entry in located {
-            let (index, local, mut axes) = entry?;
+            let (index, source, local, mut axes) = entry?;
             let part = &self.parts[index];
             let (other, expected) = first.get_or_insert_with(|| (part, local.clone()));
             if expected.len() != local.len() {
@@ -171,7 +181,7 @@ impl<'a> Set<'a> {
             }
             axes.resize(local.len(), Axis::Whole);
             totals.resize(local.len(), None);
-            let mut piece = Piece::whole(index, &local);
+            let mut piece = Piece { source, ..Piece::whole(index, &local) };
             for (axis, &place) in axes.iter().enumerate() {
                 is_split |= place != Axis::Whole;
                 let total = cut(&mut piece, axis, place).map_err(|fault| {
@@ -250,6 +260,6 @@ pub struct Shape<'a>(pub &'a [u64]);
 
 impl fmt::Display for Shape<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "({})", itertools::Itertools::format(self.0.iter(), ", "))
+        write!(f, "({})", self.0.iter().format(", "))
     }
 }

@@ -81,7 +81,9 @@ impl<'a> Session<'a> {
             if team.size() > 1 {
                 rest.iter_mut().for_each(|part| part.share_with(first));
             }
-            let companion = take_companion(self.conventions.detect(&parts)?, &mut parts)?;
+            let convention = self.conventions.detect(&parts);
+            let convention = convention.map_err(|error| super::suggest::offer_coordinates(error, &parts, self))?;
+            let companion = take_companion(convention, &mut parts)?;
             if parts.is_empty() {
                 return Err(none_found());
             }

@@ -199,6 +199,10 @@ impl AttributeMerger<'_> {
     /// The values of all ranks, along a new first axis.
     fn stack(&self, name: &str, copies: &[(usize, &Array)]) -> Result<Array> {
         let (parts, what) = (self.draft.set.parts, format!("{}@{name}", self.path));
+        if let Some((first, _)) = copies.iter().tuple_windows().find(|(a, b)| a.0 == b.0) {
+            let fault = format_args!("several of its blocks have {what}, so it cannot be kept as an array by rank");
+            return Err(self.parts[first.0].fault(fault).hint(format_args!("--drop-attr {name} leaves it out")));
+        }
         if let Some(lacking) = (0..parts.len()).find(|&part| copies.get(part).is_none_or(|copy| copy.0 != part)) {
             return Err(
                 parts[lacking].fault(format_args!("{what} is missing, so it cannot be kept as an array by rank"))

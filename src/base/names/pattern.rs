@@ -9,10 +9,16 @@ use crate::base::error::{Error, Result};
 
 /// Matches the end of a path. `{rank}` and `{step}` stand for digits, and `*` or any other `{name}` for any text
 /// within a name.
+#[derive(Clone, Debug)]
 pub struct Pattern(Regex);
 
 impl Pattern {
     pub fn new(pattern: &str) -> Result<Self> {
+        Self::capturing(pattern, "{rank}")
+    }
+
+    /// With `wanted` in the place of `{rank}`.
+    pub fn capturing(pattern: &str, wanted: &str) -> Result<Self> {
         let fault = |cause: &dyn std::fmt::Display| Error::usage(format_args!("the pattern '{pattern}' {cause}"));
         let (mut expression, mut rest) = (String::from("(?:^|/)"), pattern.trim_start_matches("./"));
         while let Some(at) = rest.find(['{', '*']) {
@@ -23,7 +29,7 @@ impl Pattern {
             };
             expression += &regex_lite::escape(&rest[..at]);
             expression += match &rest[at..=end] {
-                "{rank}" => "([0-9]{1,18})",
+                field if field == wanted => "([0-9]{1,18})",
                 "{step}" => "[0-9]+",
                 _ => "[^/]*?",
             };
@@ -31,7 +37,12 @@ impl Pattern {
         }
         let regex =
             Regex::new(&format!("{expression}{}$", regex_lite::escape(rest))).map_err(|_| fault(&"is too long"))?;
-        if regex.captures_len() > 1 { Ok(Self(regex)) } else { Err(fault(&"has no {rank}")) }
+        if regex.captures_len() > 1 { Ok(Self(regex)) } else { Err(fault(&format_args!("has no {wanted}"))) }
+    }
+
+    /// The wanted numbers in a path, if it matches.
+    pub fn numbers(&self, path: &str) -> Option<Vec<i64>> {
+        self.0.captures(path)?.iter().skip(1).map(|found| found?.as_str().parse().ok()).collect()
     }
 
     /// Each place where the name shows its rank, if it matches.

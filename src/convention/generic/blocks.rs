@@ -1,6 +1,7 @@
 //! Computes the hyperslab that each part owns from the offset, ghost layers and shapes that it states.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use smallvec::{SmallVec, smallvec};
@@ -14,6 +15,8 @@ use crate::model::{Dataset, Part};
 /// A part's dataset, and what the part states of it.
 pub struct StatedBlock<'a> {
     pub index: usize,
+    /// Its path, if that is not the merged dataset's.
+    pub source: Option<Arc<str>>,
     pub dataset: &'a Dataset,
     pub spans: &'a StatedAxes,
 }
@@ -39,7 +42,7 @@ pub fn place(set: &Set, path: &str, rule: &Rule, holders: &[StatedBlock]) -> Res
         holder.spans.iter().map(|&span| extent(&set.parts[holder.index], path, holder.dataset, span)).collect()
     };
     let mut extents: Vec<MeasuredAxes> = holders.iter().map(measure).try_collect()?;
-    if rule.is_on_grid {
+    if rule.is_on_grid() {
         (0..extents[0].len()).try_for_each(|nth| add_up_grid(set, path, holders, &mut extents, nth))?;
     }
     let overlap = match rule.reducing_overlap() {
@@ -48,19 +51,48 @@ pub fn place(set: &Set, path: &str, rule: &Rule, holders: &[StatedBlock]) -> Res
         _ => Overlap::Equal,
     };
     let has_cells = holders.iter().any(StatedBlock::owns_cells);
+    if rule.offset_includes_ghost && !rule.is_on_grid() {
+        let axes = extents.iter_mut().flatten();
+        axes.for_each(|axis| axis.span.position = axis.span.position.saturating_add(axis.ghosts[0]));
+    }
+    if rule.keep_outer_ghosts {
+        (0..extents[0].len()).for_each(|nth| keep_outer_ghosts(holders, &mut extents, nth));
+    }
     let located = holders.iter().zip(&extents).filter(|(holder, _)| !has_cells || holder.owns_cells());
     let located = located.map(|(holder, extents)| {
         let mut axes: Axes = smallvec![Axis::Whole; holder.dataset.shape.len()];
         for &MeasuredAxis { span, ghosts, .. } in
             extents.iter().filter(|extent| extent.span.axis < holder.dataset.shape.len())
         {
-            let shift = if rule.offset_includes_ghost && !rule.is_on_grid { ghosts[0] } else { 0 };
             let total = span.total.map(|cells| cells.saturating_add(span.is_nodal.into()));
-            axes[span.axis] = Axis::Split { offset: span.position.saturating_add(shift), ghosts, total };
+            axes[span.axis] = Axis::Split { offset: span.position, ghosts, total };
         }
-        Ok((holder.index, holder.dataset.shape.clone(), axes))
+        Ok((holder.index, holder.source.clone(), holder.dataset.shape.clone(), axes))
     });
-    set.assemble(path, overlap, located)
+    set.assemble_from(path, overlap, located)
+}
+
+/// Widens the array on one axis by the ghost layers outside the domain, and gives them to the pieces at its edges.
+fn keep_outer_ghosts(holders: &[StatedBlock], extents: &mut [MeasuredAxes], nth: usize) {
+    let owners = holders.iter().zip(extents).filter(|(holder, _)| holder.owns_cells());
+    let mut pieces = owners.map(|(_, extents)| &mut extents[nth]).collect_vec();
+    let end = |piece: &MeasuredAxis| piece.span.position.saturating_add(piece.cells);
+    let length = pieces.iter().find_map(|piece| piece.span.total).or(pieces.iter().map(|piece| end(piece)).max());
+    // Padding beyond the stated layers is not kept.
+    let outer = |piece: &MeasuredAxis| {
+        let [low, high] = piece.span.ghosts.unwrap_or_default();
+        [(piece.span.position == 0).then_some(low), (Some(end(piece)) == length).then_some(high)]
+    };
+    let [below, above] = [0, 1].map(|side| pieces.iter().filter_map(|piece| outer(piece)[side]).max().unwrap_or(0));
+    for piece in &mut pieces {
+        let [low, high] = outer(piece).map(|layers| layers.unwrap_or(0).max(0));
+        piece.ghosts = [piece.ghosts[0] - low, piece.ghosts[1] - high];
+        // An offset below zero stays a fault.
+        if piece.span.position >= 0 {
+            piece.span.position = piece.span.position.saturating_add(below.saturating_sub(low));
+        }
+        piece.span.total = piece.span.total.map(|cells| cells.saturating_add(below).saturating_add(above));
+    }
 }
 
 fn extent(part: &Part, path: &str, dataset: &Dataset, span: StatedAxis) -> Result<MeasuredAxis> {

@@ -6,8 +6,9 @@ use std::cell::RefCell;
 use smallvec::SmallVec;
 
 use crate::base::error::Result;
+use crate::base::text;
 use crate::convention::ReadDataset;
-use crate::convention::layout::{Location, NumberSource, Term};
+use crate::convention::layout::{Location, NamePattern, NumberSource, Term};
 use crate::model::{Array, HashMap, Part, path};
 
 /// Two for each of the axes that HDF5 allows.
@@ -69,6 +70,9 @@ impl<'a> Site<'a> {
 
     /// The depth at which the source starts, if the part has it.
     pub fn depth_of(&self, source: &NumberSource) -> Option<usize> {
+        if let Some(Term::Named(name)) = source.terms.first() {
+            return self.numbers_in(name).map(|_| 0);
+        }
         match source.places().next() {
             None => (!source.terms.is_empty()).then_some(0),
             Some((Location::Inherited(name), _)) => self.inherited(name).map(|(object, _)| depth(object)),
@@ -77,6 +81,19 @@ impl<'a> Site<'a> {
             }
             Some((Location::Dataset(path), _)) => self.part.dataset(&self.resolve(path)).map(|_| 0),
         }
+    }
+
+    /// `None` if the name does not match.
+    fn numbers_in(&self, name: &NamePattern) -> Option<Vec<i64>> {
+        match name.is_of_dataset {
+            true => path::ancestors(self.object).find_map(|path| name.pattern.numbers(path)),
+            false => name.pattern.numbers(&text::from_path(&self.part.path)),
+        }
+    }
+
+    fn required_numbers_in(&self, name: &NamePattern) -> Result<Vec<i64>> {
+        let subject = if name.is_of_dataset { self.object } else { "its name" };
+        self.numbers_in(name).ok_or_else(|| self.part.fault(format_args!("{subject} does not match '{}'", name.text)))
     }
 
     /// The path of the dataset that an inherited attribute names.
@@ -141,6 +158,7 @@ impl<'a> Lookup<'a> {
         for term in &source.terms {
             match term {
                 Term::Number(number) => numbers.values.push(*number),
+                Term::Named(name) => numbers.values.extend(self.required_numbers_in(name)?),
                 Term::Stored(place, element) => {
                     let convert = |array: &Array| {
                         if let (Some(&[(2..), columns @ (2..)]), None) = (array.shape.as_deref(), element) {
@@ -159,8 +177,13 @@ impl<'a> Lookup<'a> {
     /// The values of any type, as a person would read them.
     pub fn spelled(&self, source: &NumberSource) -> Result<String> {
         let mut all = Vec::new();
-        for place in source.places() {
-            all.extend(self.elements(place, |array| array.texts().or_else(|| Some(array.spelled())))?);
+        for term in &source.terms {
+            match term {
+                Term::Stored(place, element) => all
+                    .extend(self.elements((place, *element), |array| array.texts().or_else(|| Some(array.spelled())))?),
+                Term::Named(name) => all.extend(self.required_numbers_in(name)?.iter().map(i64::to_string)),
+                Term::Number(_) => {}
+            }
         }
         Ok(all.join(", "))
     }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::lookup::{Lookup, Numbers, Site, depth};
 use crate::base::error::Result;
 use crate::base::options::AxisOrder;
-use crate::convention::layout::{GHOST_FLAGS, GLOBAL_IDS, OWNER_RANKS, Rule, SharedPlane};
+use crate::convention::layout::{GHOST_FLAGS, GLOBAL_IDS, OWNER_RANKS, PositionKind, Rule, SharedPlane};
 use crate::convention::{Placement, PlacementKind, Winner};
 
 pub struct Mark {
@@ -20,6 +20,8 @@ pub struct Mark {
     pub stated_shape: Option<Vec<i64>>,
     /// How far below the root the object that bears the mark is.
     pub depth: usize,
+    /// The size of the process grid, if the rank's place in it is the position.
+    pub rank_count: Option<u64>,
 }
 
 pub type StatedAxes = SmallVec<[StatedAxis; 3]>;
@@ -42,7 +44,9 @@ pub struct StatedAxis {
 impl Mark {
     /// Whether two parts place a dataset in the same way, each at its own position.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        self.placement == other.placement && self.spans.len() == other.spans.len()
+        self.placement == other.placement
+            && self.spans.len() == other.spans.len()
+            && self.rank_count == other.rank_count
     }
 
     /// The fewest axes that a dataset needs to be placed so.
@@ -51,7 +55,7 @@ impl Mark {
     }
 
     fn of_rows(placement: Placement, stated_shape: Option<Vec<i64>>, depth: usize) -> Self {
-        Self { placement: Some(placement), spans: StatedAxes::new(), stated_shape, depth }
+        Self { placement: Some(placement), spans: StatedAxes::new(), stated_shape, depth, rank_count: None }
     }
 }
 
@@ -63,7 +67,10 @@ impl fmt::Display for Mark {
             Some(Placement::ById { ids, winner: Some(Winner::Owner(marks) | Winner::GhostFlag(marks)) }) => {
                 write!(f, "by the ids in {ids} with {marks}")
             }
-            _ => write!(f, "a block with {} offsets", self.spans.len()),
+            _ => match self.rank_count {
+                Some(ranks) => write!(f, "a block in a grid of {ranks} ranks"),
+                None => write!(f, "a block with {} offsets", self.spans.len()),
+            },
         }
     }
 }
@@ -82,7 +89,7 @@ pub fn candidate_placements(rule: &Rule, at: Site) -> impl Iterator<Item = ((usi
 
 impl Mark {
     /// `None` if nothing places the dataset.
-    pub fn read(rule: &Rule, at: Lookup, path: &str) -> Result<Option<Self>> {
+    pub fn read(rule: &Rule, at: Lookup, path: &str, rank: u64) -> Result<Option<Self>> {
         let method = match (rule.method, candidate_placements(rule, *at).max_set_by_key(|offer| offer.0).as_slice()) {
             (Some(method), _) | (None, &[(_, method)]) => method,
             (None, []) => return Ok(None),
@@ -96,7 +103,7 @@ impl Mark {
         match method {
             PlacementKind::Rows => rows(rule, at, path).map(Some),
             PlacementKind::ById => by_id(rule, at, path).map(Some),
-            _ => block(rule, at, path).map(Some),
+            _ => block(rule, at, path, rank).map(Some),
         }
     }
 }
@@ -140,10 +147,36 @@ fn by_id(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
     Ok(Mark::of_rows(Placement::ById { ids, winner }, shape, depth))
 }
 
-fn block(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
-    let position = at.numbers(&rule.position)?.ok_or_else(|| {
+/// Replaces the shape of a process grid by the rank's coordinates in it, and returns the number of ranks.
+fn locate_rank(rule: &Rule, at: Lookup, rank: u64, grid: &mut Numbers) -> Result<u64> {
+    let (shape, base) = (grid.values.clone(), i64::from(rule.index_base));
+    let size = shape.iter().try_fold(1_i64, |size, &length| size.checked_mul(length).filter(|_| length > 0));
+    let size = size.ok_or_else(|| at.part.fault(format_args!("a process grid cannot have the shape {shape:?}")))?;
+    let mut rest = (rank as i64).saturating_sub(base);
+    if !(0..size).contains(&rest) {
+        let error = at.part.fault(format_args!("its rank {rank} lies outside the process grid {shape:?}"));
+        return Err(error.hint("index_base says whether the ranks count from 0 or from 1"));
+    }
+    for nth in 0..shape.len() {
+        let axis = if rule.rank_order == AxisOrder::Fortran { nth } else { shape.len() - 1 - nth };
+        (grid.values[axis], rest) = (rest % shape[axis] + base, rest / shape[axis]);
+    }
+    if !rule.grid_axes.is_empty() {
+        let chosen = rule.grid_axes.iter().map(|&axis| grid.values.get(axis).copied()).collect::<Option<_>>();
+        let misfit = || {
+            at.part.fault(format_args!("the process grid {shape:?} lacks one of the grid_axes {:?}", rule.grid_axes))
+        };
+        grid.values = chosen.ok_or_else(misfit)?;
+    }
+    Ok(size.unsigned_abs())
+}
+
+fn block(rule: &Rule, at: Lookup, path: &str, rank: u64) -> Result<Mark> {
+    let mut position = at.numbers(&rule.position)?.ok_or_else(|| {
         at.part.fault(format_args!("{path} is placed as a block, but has neither global_offset nor grid_coords"))
     })?;
+    let is_by_rank = rule.position_kind == PositionKind::ProcessGrid;
+    let rank_count = is_by_rank.then(|| locate_rank(rule, at, rank, &mut position)).transpose()?;
     let count = position.values.len();
     let misfit = |key: &str, values: &dyn fmt::Debug| {
         let position = &position.values;
@@ -195,5 +228,11 @@ fn block(rule: &Rule, at: Lookup, path: &str) -> Result<Mark> {
             },
         }
     };
-    Ok(Mark { placement: None, spans: (0..count).map(span).collect(), stated_shape: None, depth: position.depth })
+    Ok(Mark {
+        placement: None,
+        spans: (0..count).map(span).collect(),
+        stated_shape: None,
+        depth: position.depth,
+        rank_count,
+    })
 }

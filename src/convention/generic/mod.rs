@@ -3,7 +3,10 @@
 //! A *mark* is an attribute that places datasets, such as `global_offset`, on a dataset or on a group above it.
 
 mod blocks;
+mod coordinates;
+mod draft;
 mod indices;
+mod labelled;
 mod lookup;
 mod marks;
 mod placer;
@@ -11,14 +14,16 @@ mod suggest;
 mod tidy;
 mod tiling;
 
+pub use coordinates::is_coordinate;
+pub use draft::Survey;
 use itertools::Itertools;
 use lookup::{Lookup, ReadBefore, Site};
 use placer::RulePlacer;
 pub use suggest::unknown_layout;
 
-use super::layout::Layout;
+use super::layout::{Layout, PositionKind, Term};
 use super::{
-    Blocks, Convention, Evidence, Identity, Piece, Placement, PlacementKind, ReadDataset, Recipe, Selector, Set, Winner,
+    Blocks, Convention, Identity, Piece, Placement, PlacementKind, ReadDataset, Recipe, Selector, Set, Winner,
 };
 use crate::base::error::Result;
 use crate::base::options::Options;
@@ -82,20 +87,30 @@ impl Convention for Generic {
             let rule = &self.layout.rules[self.layout.rule_for(path)];
             let at = Site { part, object: path, group: path::parent(path).unwrap_or("/") };
             let is_chosen = || rule.method.is_some() || self.selector.placement(path).is_some();
-            marks::candidate_placements(rule, at).next().is_some() || object.dataset().is_some() && is_chosen()
+            marks::candidate_placements(rule, at).next().is_some()
+                || object.dataset().is_some() && is_chosen()
+                || self.layout.by_coordinates && is_coordinate(part, path)
         })
     }
 
     fn identify(&self, part: &Part, read: ReadDataset) -> Result<Identity> {
         let known = ReadBefore::default();
         let at = Lookup::at_root(part, read, &known);
-        let rank = at.numbers(&self.layout.rank)?.map(|rank| match *rank.values {
+        let (rank, grid) = (at.numbers(&self.layout.rank)?, at.numbers(&self.layout.nranks)?.map(|count| count.values));
+        let base = i64::from(self.layout.rules[self.layout.rules.len() - 1].index_base);
+        let rank = rank.map(|rank| match *rank.values {
             [rank] => Ok(rank),
-            _ => Err(part.fault(format_args!("its rank is {:?}, not one number", rank.values))),
+            ref coords => rank_at(coords, grid.as_deref().unwrap_or_default(), base).ok_or_else(|| {
+                part.fault(format_args!("its rank is {coords:?}, not one number, nor a place in the grid of nranks"))
+            }),
         });
         // The lengths of a process grid give the count as well.
-        let count = at.numbers(&self.layout.nranks)?.map(|count| count.values.into_iter().fold(1, i64::saturating_mul));
+        let count = grid.map(|lengths| lengths.into_iter().fold(1, i64::saturating_mul));
         Ok(Identity { rank: rank.transpose()?, count })
+    }
+
+    fn rewrites_parts(&self) -> bool {
+        self.layout.parts_grow
     }
 
     fn describe(&self, set: &Set) -> Result<Recipe> {
@@ -105,7 +120,13 @@ impl Convention for Generic {
         tidy::drop_groups(set, &self.layout, &mut recipe);
 
         let mut placer = RulePlacer::new(set, &self.layout, &read_before);
-        let unsettled = set.datasets().filter(|path| !recipe.placements.contains_key(*path));
+        labelled::place(set, &self.layout, &mut placer, &mut recipe)?;
+        if self.layout.by_coordinates {
+            coordinates::place(set, &self.layout, &mut recipe)?;
+        }
+        let unsettled = set
+            .datasets()
+            .filter(|path| !recipe.placements.contains_key(*path) && self.layout.label_of(path).is_none());
         let mut placements: IndexMap<_, _> = unsettled.map(|path| (path, placer.place(path))).collect();
         self.sort_ids_too(&mut placements);
         let grids = placements.iter().filter_map(|(path, placement)| match placement {
@@ -115,14 +136,20 @@ impl Convention for Generic {
             _ => None,
         });
         let grids = grids.unique_by(|(_, blocks)| blocks.pieces.as_ptr()).collect_vec();
-        recipe.evidence = Evidence {
-            loss: placer.loss.or_else(|| missing_from_last_parts(set, &grids)),
-            row_counts: placer.row_counts,
-            rows_may_be_steps: true,
-            ..Evidence::default()
-        };
-        recipe.advice_on_loss = advice(&grids);
-        recipe.advice_on_overlap = Some("if it is a ghost in one of them, --ghost drops those layers");
+        let (evidence, rules) = (&mut recipe.evidence, &self.layout.rules);
+        evidence.loss = evidence.loss.take().or(placer.loss).or_else(|| missing_from_last_parts(set, &grids));
+        (evidence.row_counts, evidence.rank_count) = (placer.row_counts, placer.rank_count);
+        evidence.rows_may_be_steps = true;
+        evidence.places_by_rank |= placer.rank_count.is_some();
+        evidence.positions_need_all_parts |= rules.iter().any(|rule| rule.is_on_grid() || rule.keep_outer_ghosts);
+        // Offsets in the names skip numbers, as ranks without a file would.
+        evidence.idle_ranks_write_no_file = rules.iter().any(|rule| {
+            let is_in_file_name = |term: &Term| matches!(term, Term::Named(name) if !name.is_of_dataset);
+            rule.position_kind == PositionKind::Offset && rule.position.terms.iter().any(is_in_file_name)
+        });
+        recipe.advice_on_loss = recipe.advice_on_loss.take().or_else(|| advice(&grids));
+        recipe.advice_on_overlap =
+            (!self.layout.by_coordinates).then_some("if it is a ghost in one of them, --ghost drops those layers");
         tidy::drop_used_marks(set, &self.layout, &placer.used_marks, &mut recipe);
         indices::note(set, &self.layout, &mut recipe);
         tidy::edit_attributes(set, &self.layout, &mut recipe);
@@ -133,8 +160,17 @@ impl Convention for Generic {
         for (path, placement) in placements {
             recipe.place(path, placement?);
         }
+        labelled::outline(set, &self.layout, &mut recipe)?;
         Ok(recipe)
     }
+}
+
+/// The rank at these coordinates of a process grid, as `MPI_Cart_rank` counts. `None` if they lie outside it.
+fn rank_at(coords: &[i64], grid: &[i64], base: i64) -> Option<i64> {
+    let step = |rank: i64, (&at, &length): (&i64, &i64)| {
+        rank.checked_mul(length)?.checked_add(at.checked_sub(base).filter(|at| (0..length).contains(at))?)
+    };
+    coords.iter().zip(grid).try_fold(0, step).filter(|_| coords.len() == grid.len())
 }
 
 /// A dataset without a stated shape leaves no hole if only the last parts lack it. The loss shows if another dataset

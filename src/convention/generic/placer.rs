@@ -16,7 +16,7 @@ use crate::model::{Dataset, HashMap, HashSet, Kind, Object, path};
 pub struct RulePlacer<'a> {
     set: &'a Set<'a>,
     layout: &'a Layout,
-    read_before: &'a [ReadBefore],
+    pub read_before: &'a [ReadBefore],
     /// The objects that bear an inheritable attribute in any part.
     marked: HashSet<&'a str>,
     /// The latest scope of each rule. Datasets come group by group, so one is enough.
@@ -30,6 +30,8 @@ pub struct RulePlacer<'a> {
     /// The objects whose own or inherited attributes have placed a dataset, each with the rule and the method.
     pub used_marks: HashSet<(String, usize, PlacementKind)>,
     pub row_counts: Vec<RowCount>,
+    /// The size of the process grid, if a dataset is placed by the ranks' places in one.
+    pub rank_count: Option<u64>,
 }
 
 /// Datasets that inherit the same marks.
@@ -79,6 +81,7 @@ impl<'a> RulePlacer<'a> {
             loss: None,
             used_marks: HashSet::default(),
             row_counts: Vec::new(),
+            rank_count: None,
         }
     }
 
@@ -130,6 +133,7 @@ impl<'a> RulePlacer<'a> {
             }
             return set.blocks(path, overlap, |_, _, _| Ok(Some(Axes::new()))).map(Placement::Blocks);
         }
+        let object = if rule.reads_dataset_path() { path } else { object };
         let key = (object, path::parent(path).filter(|_| has_relative_paths(rule)).unwrap_or("/"));
         let mut scope = self.scopes.remove(&index).filter(|scope| scope.key == key).unwrap_or_else(|| MarkScope {
             key,
@@ -166,7 +170,7 @@ impl<'a> RulePlacer<'a> {
         for (index, part, dataset) in set.holders(path) {
             let at =
                 Lookup { site: Site { part, object, group }, read: set.read, read_before: &self.read_before[index] };
-            match scope.marks[index].get_or_init(|| Mark::read(rule, at, path)) {
+            match scope.marks[index].get_or_init(|| Mark::read(rule, at, path, set.ranks[index])) {
                 Ok(Some(mark)) => marked.push((index, dataset, mark)),
                 // A rank with nothing to place need not say where.
                 _ if dataset.is_empty() => {}
@@ -191,6 +195,7 @@ impl<'a> RulePlacer<'a> {
         if let Some((index, _, other)) = marked.iter().find(|(_, _, other)| !other.agrees_with(mark)) {
             return Err(set.parts[*index].conflict(what, other, &set.parts[first], mark));
         }
+        self.rank_count = self.rank_count.max(mark.rank_count);
         let row_axis = if let Some(Placement::Rows { axis }) = mark.placement { axis } else { 0 };
         if let Some(shape) = mark.stated_shape.as_ref().filter(|_| has_cells) {
             if !rule.global_shape.is_required {
@@ -214,8 +219,12 @@ impl<'a> RulePlacer<'a> {
                 {
                     self.empty_everywhere.push(path);
                 }
-                let holders =
-                    marked.iter().map(|&(index, dataset, mark)| StatedBlock { index, dataset, spans: &mark.spans });
+                let holders = marked.iter().map(|&(index, dataset, mark)| StatedBlock {
+                    index,
+                    source: None,
+                    dataset,
+                    spans: &mark.spans,
+                });
                 let placed = blocks::place(set, path, rule, &holders.collect_vec()).map(Placement::Blocks);
                 placed.map_err(|error| if is_inherited { error.hint(unlike_its_group(path)) } else { error })
             }

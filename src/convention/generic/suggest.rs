@@ -47,10 +47,11 @@ pub fn unknown_layout(parts: &[Part], flag: Option<&str>) -> Error {
     }
     error
         .hint("--offset-attr names the offset, --concat joins rows in rank order, and --layout describes anything else")
+        .hint("`h5stitch inspect --suggest-layout` drafts a layout file")
 }
 
 /// Those that differ between parts and those that do not, each name once.
-fn integer_attributes(parts: &[Part]) -> (Vec<IntegerAttribute<'_>>, Vec<IntegerAttribute<'_>>) {
+pub fn integer_attributes(parts: &[Part]) -> (Vec<IntegerAttribute<'_>>, Vec<IntegerAttribute<'_>>) {
     let (mut differing, mut constant, mut seen) = (Vec::new(), Vec::new(), HashSet::default());
     let Some(model) = parts.iter().min_by_key(|part| std::cmp::Reverse(part.objects.len())) else {
         return (differing, constant);
@@ -78,7 +79,10 @@ fn integer_attributes(parts: &[Part]) -> (Vec<IntegerAttribute<'_>>, Vec<Integer
     (differing, constant)
 }
 
-fn stated_shape<'a>(tiling: &OffsetGuess, constant: &'a [IntegerAttribute<'a>]) -> Option<&'a IntegerAttribute<'a>> {
+pub fn stated_shape<'a>(
+    tiling: &OffsetGuess,
+    constant: &'a [IntegerAttribute<'a>],
+) -> Option<&'a IntegerAttribute<'a>> {
     let mut shape = tiling.shape.clone();
     if tiling.order == AxisOrder::Fortran {
         shape.reverse();
@@ -101,7 +105,7 @@ fn command(
     let flags = [
         ("--offset-attr", Some(tiling.offsets.iter().map(|offset| spell(offset)).join(","))),
         ("--shape-attr", shape.map(spell)),
-        ("--ghost", (tiling.ghost > 0).then(|| tiling.ghost.to_string())),
+        ("--ghost", (tiling.excess > 0).then(|| (tiling.excess / 2).to_string())),
         ("--index-base", (tiling.base > 0).then(|| tiling.base.to_string())),
         ("--axis-order", (tiling.order == AxisOrder::Fortran).then(|| "fortran".into())),
         ("--axes", (!is_leading).then(|| tiling.axes.iter().join(","))),
@@ -128,7 +132,7 @@ fn belongs_to_rank(parts: &[Part], attribute: &IntegerAttribute, tiling: &Offset
     let is_rank = [0, 1].into_iter().any(|first| numbers.iter().copied().eq(first..first + parts.len() as i64));
     let is_size = parts.iter().zip(&values).all(|(part, value)| {
         let lengths = part.dataset(tiling.dataset).map_or(&[][..], |dataset| &dataset.shape);
-        value.iter().all(|&cells| lengths.iter().any(|&length| length as i64 - 2 * tiling.ghost == cells))
+        value.iter().all(|&cells| lengths.iter().any(|&length| length as i64 - tiling.excess == cells))
     });
     is_rank || is_size || tiling.axes.len() > 1 && values[0].len() == tiling.axes.len()
 }

@@ -9,13 +9,14 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, Error as _};
 use toml::{Spanned, Value};
 
-use super::NumberSource;
+use super::{BlockLabel, NumberSource};
 use crate::base::error::{Error, Result};
 use crate::base::options::AxisOrder;
 use crate::convention::PlacementKind;
 use crate::model::path::Globs;
 
 const VERSION: i64 = 1;
+const BUILT_IN: [(&str, &str); 1] = [("ipic3d", include_str!("../../../examples/layouts/ipic3d.toml"))];
 const LARGEST_FILE: u64 = 1 << 20;
 
 #[derive(Default, Deserialize)]
@@ -25,6 +26,9 @@ pub struct LayoutFile {
     pub rank: Option<NumberSource>,
     pub nranks: Option<NumberSource>,
     pub step: NumberSource,
+    pub parts_grow: bool,
+    pub by_coordinates: bool,
+    pub block_label: Option<BlockLabel>,
     #[serde(deserialize_with = "globs")]
     pub drop_attributes: Globs,
     #[serde(deserialize_with = "globs")]
@@ -42,9 +46,13 @@ pub struct RuleKeys {
     pub placement: Option<PlacementKind>,
     pub global_offset: Option<NumberSource>,
     pub grid_coords: Option<NumberSource>,
+    pub process_grid: Option<NumberSource>,
+    pub rank_order: Option<AxisOrder>,
+    pub grid_axes: Option<Vec<usize>>,
     pub global_shape: Option<NumberSource>,
     pub local_shape: Option<NumberSource>,
     pub ghost: Option<NumberSource>,
+    pub keep_outer_ghosts: Option<bool>,
     pub offset_includes_ghost: Option<bool>,
     pub shared_plane: Option<SharedPlane>,
     pub index_base: Option<u8>,
@@ -72,10 +80,14 @@ impl LayoutFile {
             Error::usage(format_args!("cannot read the layout {}: {cause}", path.display())).about(path)
         };
         let mut bytes = Vec::new();
-        let opened = std::fs::File::open(path);
-        opened
-            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-            .map_err(|cause| unreadable(&cause))?;
+        // The user's own file wins, but a run's folder may well be named after the code.
+        if let Some((_, text)) = BUILT_IN.iter().find(|(name, _)| path.as_os_str() == *name && !path.is_file()) {
+            bytes.extend(text.bytes());
+        } else {
+            let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
+            let names = BUILT_IN.iter().map(|layout| layout.0).join(", ");
+            read.map_err(|cause| unreadable(&cause).hint(format_args!("give a file, or a built-in layout: {names}")))?;
+        }
         if bytes.len() as u64 > LARGEST_FILE {
             return Err(unreadable(&"it is larger than 1 MiB"));
         }
@@ -107,7 +119,15 @@ impl LayoutFile {
         let tables =
             file.defaults.iter().map(|keys| (keys, false)).chain(file.datasets.iter().map(|keys| (keys, true)));
         for (keys, is_rule) in tables {
-            keys.get_ref().check(is_rule).map_err(|fault| (keys.span().start, fault))?;
+            let (own, defaults) = (keys.get_ref(), file.defaults.as_ref().map(Spanned::get_ref));
+            own.check(is_rule).map_err(|fault| (keys.span().start, fault))?;
+            let inherits_grid = defaults.is_some_and(|defaults| defaults.process_grid.is_some())
+                && own.global_offset.is_none()
+                && own.grid_coords.is_none();
+            let describes_grid = is_rule && (own.rank_order.is_some() || own.grid_axes.is_some());
+            if describes_grid && own.process_grid.is_none() && !inherits_grid {
+                return Err((keys.span().start, "`rank_order` and `grid_axes` need `process_grid`".into()));
+            }
         }
         Ok(file)
     }
@@ -118,11 +138,11 @@ impl RuleKeys {
         macro_rules! first_given {
             ($($key:ident),*) => { None$(.or(self.$key.as_ref().map(|_| stringify!($key))))* };
         }
-        let position = first_given!(global_offset, grid_coords);
+        let position = first_given!(global_offset, grid_coords, process_grid);
         let of_blocks = position
             .or(first_given!(global_shape, local_shape, ghost, offset_includes_ghost, shared_plane))
             .or(first_given!(index_base).filter(|_| self.indices_into.is_none()))
-            .or(first_given!(axis_order, axes));
+            .or(first_given!(axis_order, axes, keep_outer_ghosts, rank_order, grid_axes));
         let (of_rows, of_ids) = (first_given!(concat_axis), first_given!(global_ids, owner_ranks, ghost_flags));
         let idle = match self.placement {
             None => None,
@@ -140,6 +160,10 @@ impl RuleKeys {
             return Err(format!("`{key}` has no meaning with the placement of this [[datasets]]"));
         } else if self.global_offset.is_some() && self.grid_coords.is_some() {
             "`global_offset` and `grid_coords` both give the position; keep one"
+        } else if self.process_grid.is_some() && (self.global_offset.is_some() || self.grid_coords.is_some()) {
+            "`process_grid` gives the position by itself, without `global_offset` or `grid_coords`"
+        } else if self.grid_axes.as_ref().is_some_and(|axes| axes.is_empty() || !axes.iter().all_unique()) {
+            "`grid_axes` must name at least one axis, and none twice"
         } else if self.owner_ranks.is_some() && self.ghost_flags.is_some() {
             "`owner_ranks` and `ghost_flags` both say which copy counts; keep one"
         } else if self.indices_into.is_some()

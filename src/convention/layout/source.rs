@@ -7,6 +7,8 @@ use itertools::Itertools;
 use serde::Deserialize;
 use toml::Value;
 
+use crate::base::names::Pattern;
+
 /// A list of numbers: those of its terms, end to end. Without terms, it says that the parts store no such thing.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "Value")]
@@ -23,6 +25,30 @@ pub enum Term {
     Number(i64),
     /// All numbers that a place holds, or the one at this index.
     Stored(Location, Option<usize>),
+    /// The numbers in a name.
+    Named(NamePattern),
+}
+
+/// Written `{ file_name = "u_{}_{}.h5" }` or `{ dataset_path = "block_{}_{}" }`.
+#[derive(Clone, Debug)]
+pub struct NamePattern {
+    /// It is matched with the dataset's path and those of the groups above it, and not with the file's path.
+    pub is_of_dataset: bool,
+    pub pattern: Pattern,
+    pub text: String,
+}
+
+impl TryFrom<&toml::Table> for NamePattern {
+    type Error = String;
+
+    fn try_from(table: &toml::Table) -> Result<Self, String> {
+        let entry = table.iter().exactly_one().ok().and_then(|(key, value)| Some((key.as_str(), value.as_str()?)));
+        let Some((key @ ("file_name" | "dataset_path"), text)) = entry else {
+            return Err("expected { file_name = \"PATTERN\" } or { dataset_path = \"PATTERN\" }".into());
+        };
+        let pattern = Pattern::capturing(text, "{}").map_err(|error| error.message().to_string())?;
+        Ok(Self { is_of_dataset: key == "dataset_path", pattern, text: text.into() })
+    }
 }
 
 /// A path that is not absolute starts at the group of the dataset that is being placed.
@@ -50,7 +76,7 @@ impl NumberSource {
     pub fn places(&self) -> impl Iterator<Item = (&Location, Option<usize>)> {
         self.terms.iter().filter_map(|term| match term {
             Term::Stored(place, element) => Some((place, *element)),
-            Term::Number(_) => None,
+            Term::Number(_) | Term::Named(_) => None,
         })
     }
 }
@@ -62,8 +88,9 @@ impl TryFrom<Value> for NumberSource {
         let term = |value: &Value| match value {
             Value::Integer(number) => Ok(Term::Number(*number)),
             Value::String(text) => text.parse(),
+            Value::Table(table) => table.try_into().map(Term::Named),
             other => Err(format!(
-                "found {}, expected a whole number, \"attribute\", \"/object@attribute\", \"/dataset\", a list of these, or false",
+                "found {}, expected a whole number, \"attribute\", \"/object@attribute\", \"/dataset\", {{ file_name = ... }}, a list of these, or false",
                 other.type_str()
             )),
         };

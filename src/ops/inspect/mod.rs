@@ -64,6 +64,8 @@ pub struct Inspection {
     pub decompositions: Vec<Decomposition>,
     /// The result of [`Options::check_ghosts`].
     pub ghosts: Option<GhostCheck>,
+    /// The text of a layout file, from [`Options::suggest_layout`].
+    pub suggested_layout: Option<String>,
     /// The record in the merged file, if that exists.
     pub provenance: Option<Provenance>,
     /// Why a merge would refuse the set, or else that ghosts disagree with their owners.
@@ -163,6 +165,10 @@ impl Inspection {
         if let [only] = &parts[..] {
             // It may be a merged file whose record is damaged, or of a later format.
             Provenance::read(only)?;
+        }
+        if session.options.suggest_layout {
+            self.suggested_layout = Some(super::suggest::layout(&parts, &names::file_name(&set.output), session)?);
+            return Ok(());
         }
         let (plan, unreadable) = plan_readable(&parts, set, session)?;
         let plan = format::conversion::for_new_file(plan, session.options);

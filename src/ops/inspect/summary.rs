@@ -17,7 +17,12 @@ const MOST_LAYERS: usize = 4;
 const MOST_GHOST_FAULTS: usize = 40;
 
 /// The reports of several sets. One that has the datasets and the decomposition of an earlier one only says so.
+///
+/// A suggested layout must be all of the text to be usable as a file, so the first stands for the rest.
 pub fn text(inspections: &[Inspection]) -> String {
+    if let Some(layout) = inspections.iter().find_map(|inspection| inspection.suggested_layout.clone()) {
+        return layout;
+    }
     let mut first = HashMap::default();
     let mut reports = inspections.iter().map(|inspection| {
         let earliest = *first.entry((&inspection.datasets, &inspection.decompositions)).or_insert(inspection);
@@ -28,7 +33,7 @@ pub fn text(inspections: &[Inspection]) -> String {
 
 impl fmt::Display for Inspection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&Page::of(self, None))
+        f.write_str(&text(std::slice::from_ref(self)))
     }
 }
 

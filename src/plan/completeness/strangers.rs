@@ -39,7 +39,10 @@ pub fn check(draft: &Draft, grids: &[Grid], facts: &Facts, verdict: &Verdict) ->
     if parts.len() > 1 {
         check_order_is_known(draft, facts)?;
         if !draft.recipe.evidence.checks_own_datasets {
-            check_shared_datasets(draft)?;
+            // Blocks with labels have other paths in each part.
+            if draft.recipe.outline.is_none() {
+                check_shared_datasets(draft)?;
+            }
             check_decomposed(draft)?;
         }
     }
