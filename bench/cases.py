@@ -21,6 +21,7 @@ INPUTS: dict[str, Callable[[Path], object]] = {
     "fms-plain": partial(fms, shape=(4, 25, 540, 720), ranks=(6, 8), fields=4, deflate=False),
     "fms-aligned": partial(fms, shape=(2, 25, 540, 720), ranks=(6, 8), fields=4, deflate=True),
     "fms-uneven": partial(fms, shape=(2, 25, 545, 725), ranks=(6, 8), fields=4, deflate=True),
+    "500-tiles": partial(fms, shape=(1, 10, 400, 500), ranks=(20, 25), fields=30, deflate=False),
     "deflate-aligned": partial(deflated, shape=(256, 256, 384), ranks=(2, 4, 3)),
     "deflate-uneven": partial(deflated, shape=(250, 270, 370), ranks=(3, 4, 3)),
     "thin": partial(blocks, shape=(700, 700, 96), ranks=(1, 1, 96)),
@@ -46,6 +47,7 @@ INPUTS: dict[str, Callable[[Path], object]] = {
 }
 
 PLANES = [f"{which} {axis}" for which in ["open", "first", "next"] for axis in range(3)]
+MFDATASET = ("open_mfdataset", "open_mfdataset-tuned")
 # Each runs in the folder of the parts. One that prints its own time is timed by that, without its start-up.
 COMMANDS = {
     **{f"open, {read}": f'python "$BENCH/plane.py" {read}' for read in PLANES},
@@ -53,6 +55,8 @@ COMMANDS = {
         f"virtual dataset, {read}": f'python "$BENCH/plane.py" "$OUT" && python "$BENCH/plane.py" {read} "$OUT"'
         for read in PLANES
     },
+    "xarray": 'python "$BENCH/xarray_plane.py" h5stitch',
+    **{name: f'python "$BENCH/xarray_plane.py" {name}' for name in MFDATASET},
     "cat": 'cat * > "$OUT"',
     "cat by xargs": 'ls | xargs cat > "$OUT"',
     "cat and sync": 'cat * > "$OUT" && sync "$OUT"',
@@ -112,6 +116,7 @@ RACES = {
     },
     **{name: Race(name, SYNCED, (), "cat and sync") for name in ["bricks-tenth", "bricks-tenfold"]},
     "by-id-tenfold": Race("by-id-tenfold", peers=IN_MEMORY, ours=("h5stitch",)),
+    "xarray": Race("500-tiles", peers=MFDATASET, copy=None, ours=("xarray",)),
     "interfaces": Race("bricks", peers=(), copy=None),
     "mpi": Race("fms-uneven", Job(options={"no_sync": True, "threads": 1}), ("1 rank",), None, ours=("MPI",)),
     **{
