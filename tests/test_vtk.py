@@ -155,6 +155,12 @@ def test_a_mesh_that_cannot_be_drawn_gets_no_file(tmp_path, options, cause):
     assert "no VTKHDF file was written" in log and cause in log and not views(tmp_path)
 
 
+def test_classic_netcdf_cannot_be_pointed_into(tmp_path):
+    parts = netcdf_sets.fms(tmp_path / "run", form="NETCDF3_CLASSIC").parts
+    (warning,) = merge(parts, tmp_path / "out.nc", "--vtk")["warnings"]
+    assert "--format netcdf4" in warning and not views(tmp_path)
+
+
 def test_a_moving_window_is_shown_dump_by_dump(tmp_path):
     dumps = [vorpal_field(tmp_path, step, shift=step * 1e-6) for step in (1, 2)]
     assert "the mesh moves" in run("merge", tmp_path, "--vtk", "-q").stderr

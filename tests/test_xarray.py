@@ -15,7 +15,7 @@ import vizschema
 import xarray as xr
 from package import ENVIRONMENT, h5stitch
 from runs import DENSITY, cholla_run, vorpal_field, vorpal_particles
-from support import TESTDATA, read, write_blocks
+from support import TESTDATA, write_blocks
 
 
 def ours(inputs, **keywords):
@@ -34,7 +34,7 @@ def assert_as_netcdf4_reads(actual, expected):
         np.testing.assert_equal({**actual[name].encoding, "source": ""}, {**variable.encoding, "source": ""}, name)
 
 
-@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF4_CLASSIC"])
+@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF4_CLASSIC", "NETCDF3_CLASSIC", "NETCDF3_64BIT_DATA"])
 @pytest.mark.parametrize("write", [netcdf_sets.fms, netcdf_sets.nemo, netcdf_sets.roms])
 def test_netcdf_parts_equal_their_merged_file(tmp_path, write, form):
     parts, merged = write(tmp_path / "run", form=form, storage={"zlib": True}).parts, tmp_path / "merged.nc"
@@ -279,11 +279,36 @@ def test_particles_are_proved_by_the_field_of_their_step(tmp_path):
         ours(tmp_path, series="electrons")
 
 
-def test_files_that_another_program_merged_make_a_series(tmp_path):
-    for step in (5, 10):
-        with h5py.File(tmp_path / f"out_{step}.h5", "w") as file:
-            file["u"] = np.full(3, step)
-    run = ours(tmp_path)
-    assert (
-        run.time.values.tolist() == [5, 10] and run.u[1].values.tolist() == read(tmp_path / "out_10.h5", "u").tolist()
-    )
+@pytest.mark.parametrize("times", [(0.5, 1.0), (0.5, 0.5), None])
+def test_files_of_another_program_make_a_series_only_if_their_times_differ(tmp_path, times):
+    for index, number in enumerate((5, 10)):
+        with h5py.File(tmp_path / f"out_{number}.h5", "w") as file:
+            file["u"] = np.full(3, number)
+            file.attrs.update({"time": times[index]} if times else {})
+    if times == (0.5, 1.0):
+        assert ours(tmp_path).u.sel(time=1.0).values.tolist() == [10] * 3
+    else:
+        # They may be the ranks of a layout that h5stitch does not know.
+        with pytest.raises(h5stitch.InconsistentError):
+            ours(tmp_path)
+
+
+def test_a_ruined_merged_file_stays_in_its_series(tmp_path):
+    cholla_run(tmp_path, [0, 2])
+    (tmp_path / "1.h5").touch()
+    with pytest.warns(UserWarning, match="time of .* is unknown"):
+        run = ours(tmp_path)
+    np.testing.assert_array_equal(run.density[2], 3 * DENSITY)
+    with pytest.raises(h5stitch.IncompleteError):
+        run.density[1].load()
+
+
+def test_carpet_boxes_have_their_own_coordinates(tmp_path):
+    with h5py.File(tmp_path / "rho.xyz.h5", "w") as file:
+        file.create_group("Parameters and Global Attributes")
+        for iteration in (0, 8):
+            box = file.create_dataset(f"H::rho it={iteration} tl=0 rl=1 c=0", (2, 3, 4), "f8")
+            box.attrs.update(origin=[iteration, 10.0, 20.0], delta=[0.5, 1.0, 2.0])
+    box = ours(tmp_path)["H::rho it=8 tl=0 rl=1 c=0"]
+    assert box.dims == ("z_rl1_c0", "y_rl1_c0", "x_rl1_c0_it8")
+    assert [box[dim].values.tolist() for dim in box.dims] == [[20, 22], [10, 11, 12], [8, 8.5, 9, 9.5]]

@@ -84,7 +84,7 @@ class Store(AbstractDataStore):
         dims = [axis.name for axis in described.axes]
         dims += [f"{posixpath.basename(dataset.name)}_{axis}" for axis in range(len(dims), cells.ndim)]
         attrs = attributes(dataset)
-        encoding = {"dtype": _stored_dtype(dataset), **_storage(described.layout, dims)}
+        encoding = {"dtype": _stored_dtype(dataset), **(_storage(described.layout, dims) if described.layout else {})}
         encoding |= {"source": self.group.file._source, "original_shape": cells.shape}
         if "least_significant_digit" in attrs:
             encoding["least_significant_digit"] = attrs.pop("least_significant_digit")

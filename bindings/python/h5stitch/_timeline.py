@@ -114,7 +114,8 @@ class Timeline:
 
     def join(self, group: str) -> xr.Dataset:
         store, model = self.model.group(group)
-        if store.is_netcdf and len(self.dumps) == 1:
+        is_timeless = not any(clock and clock.times for clock in self.clocks) and self.model.found.number() is None
+        if len(self.dumps) == 1 and (store.is_netcdf or is_timeless):
             return model
         if not self.has_records and self.dimension in model.dims:
             raise self.model.unlike(f"it has a dimension {self.dimension} that is not known to count records")

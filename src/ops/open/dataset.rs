@@ -64,11 +64,14 @@ impl<'a> Dataset<'a> {
         self.set.geometry().axes.get(self.path()).map(Vec::as_slice)
     }
 
-    /// How the merged file stores it, or would with the default options.
-    pub fn layout(self) -> Layout {
+    /// How the merged file stores it, or would with the default options. Classic netCDF leaves no choice.
+    pub fn layout(self) -> Option<Layout> {
+        if self.set.is_classic {
+            return None;
+        }
         let creation = &self.set.stored().dataset(self.path()).unwrap_or(self.stored()).creation;
         let filters = creation.filters.iter().map(|filter| (filter.id, filter.parameters.clone())).collect();
-        Layout { chunks: creation.chunk.as_deref().map(<[u64]>::to_vec), filters }
+        Some(Layout { chunks: creation.chunk.as_deref().map(<[u64]>::to_vec), filters })
     }
 
     /// Whether it has HDF5's null space: no axes and, unlike a scalar, no cell.

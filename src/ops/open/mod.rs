@@ -62,6 +62,8 @@ pub struct Set {
     /// The indices in the tree of each group's members.
     members: HashMap<usize, Vec<usize>>,
     convention: String,
+    /// Whether the merged file is classic netCDF. It is read as if it were netCDF-4.
+    is_classic: bool,
     /// The merged file with its netCDF dimensions, which the plan has as dimension scales.
     file: Part,
     geometry: OnceLock<Geometry>,
@@ -119,6 +121,7 @@ impl Set {
     }
 
     fn new(plan: Plan, session: &Session) -> Self {
+        let is_classic = plan.tree.classic.is_some();
         let plan = crate::format::conversion::as_hdf5(plan);
         let first = &plan.parts[0];
         let file = Part { path: first.path.clone(), stamp: first.stamp, tree: plan.tree.clone() };
@@ -131,7 +134,7 @@ impl Set {
             }
         }
         let (convention, source) = (plan.convention.to_owned(), Source::new(Arc::new(plan), session));
-        Self { source, members, convention, file, geometry: OnceLock::new(), stored: OnceLock::new() }
+        Self { source, members, convention, is_classic, file, geometry: OnceLock::new(), stored: OnceLock::new() }
     }
 
     pub(crate) fn geometry(&self) -> &Geometry {
@@ -156,7 +159,7 @@ impl Set {
     pub fn unlimited_dimensions(&self) -> Option<Vec<&str>> {
         let defined = &self.file.dimensions.defined;
         let unlimited = defined.iter().filter(|(_, dimension)| dimension.is_unlimited);
-        (!defined.is_empty()).then(|| unlimited.map(|(path, _)| path.as_str()).collect())
+        (self.is_classic || !defined.is_empty()).then(|| unlimited.map(|(path, _)| path.as_str()).collect())
     }
 
     fn plan(&self) -> &Plan {

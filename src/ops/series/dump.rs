@@ -6,10 +6,12 @@ use std::sync::Arc;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::grouping;
 use crate::base::error::Result;
 use crate::base::names::{self, Name, RealFolders};
 use crate::base::options::{Operation, Options};
-use crate::base::progress::Progress;
+use crate::base::progress::{self, Progress};
+use crate::format::{Signature, signature};
 use crate::model::{HashMap, HashSet, Stamp};
 use crate::ops::discover::{self, FoundSet};
 use crate::ops::open::Set;
@@ -116,8 +118,11 @@ pub fn find_dumps(inputs: &[PathBuf], session: &Session) -> Result<(Vec<Dump>, P
     let others =
         others.iter().map(|file| real.path(file)).filter(|file| !outputs.contains(file)).unique().collect_vec();
     let counts = session.workers.for_files(&others, |file| {
-        crate::base::progress::check(session.progress)?;
-        Ok(Provenance::read(file).ok().flatten().map(|record| record.count()))
+        progress::check(session.progress)?;
+        Ok(match Provenance::read(file) {
+            Ok(record) => record.map(|record| record.count()),
+            Err(_) => Provenance::is_in(file).then_some(0),
+        })
     })?;
 
     let key = |file: &Path| Name::new(file).series();
@@ -127,10 +132,14 @@ pub fn find_dumps(inputs: &[PathBuf], session: &Session) -> Result<(Vec<Dump>, P
     sets.iter_mut().for_each(|set| set.siblings.most_parts = most_parts[&key(&set.output)]);
     // A file that another program merged counts if it is named like the dumps, or if there are no others. Anything else
     // beside a run is more likely to be its input.
-    let are_dumps = session.workers.for_files(&others.iter().zip(counts).collect_vec(), |(file, count)| {
-        crate::base::progress::check(session.progress)?;
-        let may_count = most_parts.is_empty() || most_parts.contains_key(&key(file));
-        Ok(count.is_some() || may_count && discover::is_whole_or_damaged(file, session))
+    let are_dumps = session.workers.for_files(&others.iter().zip(counts).collect_vec(), |&(file, count)| {
+        progress::check(session.progress)?;
+        let is_whole = || discover::is_whole_or_damaged(file, session);
+        // A dump that is not even HDF5 any more must fail when it is read, and not drop out of its series.
+        let is_named_alike = most_parts.contains_key(&key(file));
+        Ok(count.is_some()
+            || is_named_alike && (signature(file) == Signature::Other || is_whole())
+            || most_parts.is_empty() && is_whole())
     })?;
     let whole = others.iter().zip(are_dumps).filter(|(_, is_dump)| *is_dump);
     sets.extend(whole.map(|(file, _)| FoundSet::new(file.clone(), Vec::new())));
@@ -142,7 +151,9 @@ pub fn find_dumps(inputs: &[PathBuf], session: &Session) -> Result<(Vec<Dump>, P
         let witnesses = of_step.filter(|_| !set.parts.is_empty()).take(MOST_WITNESSES).map(|&other| other.clone());
         Dump { set: set.clone(), witnesses: witnesses.collect(), number: None }
     };
-    Ok((sets.iter().map(dump).collect(), root))
+    let dumps = sets.iter().map(dump).collect_vec();
+    let may_be_parts = most_parts.is_empty() && !grouping::differ_in_time(&dumps, session);
+    Ok((if may_be_parts { Vec::new() } else { dumps }, root))
 }
 
 /// The one dump that the inputs stand for, under the name of its parts or of its merged file.

@@ -112,7 +112,7 @@ fn add_to_series(series: &Series, session: &Session) -> Result<Remarks> {
 /// The inner error says why nothing in the file can be shown.
 fn scenes_of(file: &Path, session: &Session) -> Result<Result<Scenes, &'static str>> {
     if !matches!(format::signature(file), Signature::Hdf5 { .. }) {
-        return Ok(Err("it could point only into an HDF5 file, and this is classic netCDF"));
+        return Ok(Err("it cannot point into classic netCDF; --format netcdf4 writes a file into which it can"));
     }
     Scenes::of(&Set::of_whole_file(file, session)?).map(Ok)
 }
