@@ -9,6 +9,7 @@ import numpy as np
 from support import assert_same, grid, tool
 
 FILL = np.float32(-1e20)
+CLASSIC = CDF1, CDF2, CDF5 = "NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"
 
 
 @dataclass

@@ -6,7 +6,9 @@ import h5py
 import netCDF4
 import numpy as np
 import pytest
-from netcdf_sets import change, contents, fms, ncdump
+import xarray
+from netcdf_sets import CDF1, CDF2, CLASSIC, change, contents, fms, ncdump
+from scipy.io import netcdf_file
 from support import INCONSISTENT, MISMATCH, USAGE, assert_same, grid, merge, refused, run
 
 TYPES = ["i1", "i2", "i4", "f4", "f8"]
@@ -90,9 +92,9 @@ def test_include_brings_what_cf_attributes_name(tmp_path):
 
 
 def draw_set(seed, folder):
-    """Writes a random set, and returns its parts, its flags, and each merged variable with its dimensions."""
+    """Writes a random set, and returns its parts, its flags, and what the merged file should be."""
     random = np.random.default_rng(seed)
-    form = random.choice(["NETCDF4", "NETCDF4_CLASSIC"])
+    form = ["NETCDF4", "NETCDF4_CLASSIC", *CLASSIC][seed % 5]
     lengths = {"t": random.integers(1, 4), "y": random.integers(3, 9), "x": random.integers(3, 9), "c": 2}
     boxes = grid((lengths["y"], lengths["x"]), random.integers(1, 4, 2))
     is_fms, has_records = random.random(2) < 0.5
@@ -127,13 +129,19 @@ def draw_set(seed, folder):
                     variable.global_offset = np.int32([y.start, x.start])
     flags = ["--concat", "id", "--concat", "place", "--per-rank", "own"]
     flags += [[], ["--compress", "deflate"], ["--compress", "none"], ["--exclude", "c"]][seed % 4]
+    # Classic netCDF has only one unlimited dimension, and no compression.
+    if form != "NETCDF4" and seed % 4 != 1 and random.random() < 0.3:
+        asked = random.integers(3)
+        flags, form = [*flags, "--format", ["cdf1", "cdf2", "cdf5"][asked]], CLASSIC[asked]
+    elif form in CLASSIC and seed % 4 == 1:
+        form = "NETCDF4_CLASSIC"
     expected = {name: (tuple(shapes[name]), array) for name, array in arrays.items() if name != "c" or seed % 4 < 3}
-    return parts, flags, expected, unlimited
+    return parts, flags, expected, unlimited, form
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 60))))
 def test_libnetcdf_reads_a_random_set_as_its_arrays(tmp_path, seed):
-    parts, flags, expected, unlimited = draw_set(seed, tmp_path)
+    parts, flags, expected, unlimited, form = draw_set(seed, tmp_path)
     merge(parts, tmp_path / "out.nc", *flags)
     header, values = contents(tmp_path / "out.nc")
     assert values.keys() == expected.keys()
@@ -142,6 +150,13 @@ def test_libnetcdf_reads_a_random_set_as_its_arrays(tmp_path, seed):
         assert_same(values[name], array)
     assert all(is_unlimited == (name in unlimited) for name, _, is_unlimited in header["dimensions"])
     ncdump(tmp_path / "out.nc")
+    with netCDF4.Dataset(tmp_path / "out.nc") as merged:
+        assert merged.data_model == form
+    with xarray.open_dataset(tmp_path / "out.nc", decode_cf=False) as merged:
+        assert all(np.array_equal(merged[name], array) for name, (_, array) in expected.items())
+    if form in (CDF1, CDF2):
+        with netcdf_file(tmp_path / "out.nc", mmap=False) as merged:
+            assert all(np.array_equal(merged.variables[name].data, array) for name, (_, array) in expected.items())
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What the three netCDF conventions share: libnetcdf's acceptance, land, records, damaged sets and classic files."""
+"""What the three netCDF conventions share: libnetcdf's acceptance, land, records and damaged sets."""
 
 import shutil
 import subprocess

@@ -25,7 +25,7 @@ pub struct OpenFile {
 }
 
 #[derive(Clone)]
-struct Addressing {
+pub(super) struct Addressing {
     begin: u64,
     element: u64,
     steps: Dims,
@@ -51,7 +51,7 @@ impl OpenFile {
     }
 }
 
-fn addressing(header: &Header) -> HashMap<String, Addressing> {
+pub(super) fn addressing(header: &Header) -> HashMap<String, Addressing> {
     let lengths =
         |variable: &Variable| variable.dimensions.iter().map(|&id| header.dimensions[id].length).collect_vec();
     let step = |variable: &Variable, axis: usize| {
