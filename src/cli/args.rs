@@ -23,7 +23,7 @@ Examples:
   h5stitch merge run/ --delete-inputs        and delete the parts, once verified
   h5stitch merge 'run/40.h5.*' -o 40.h5      one set";
 
-/// Merge one-file-per-rank HDF5 output into one file, bit for bit
+/// Merge one-file-per-rank HDF5 or netCDF output into one file, bit for bit
 ///
 /// A part is one rank's file, and a set is the parts of one dump. Each set is proved complete and consistent before
 /// anything is written, and its merged file gets its name only when it is whole.
@@ -138,7 +138,7 @@ pub struct Merge {
     /// Check and plan each set, and write nothing
     #[arg(long, help_heading = "Safety")]
     dry_run: bool,
-    /// Move all data through libhdf5: slower, but independent of our own addresses and deflate
+    /// Move all data through libhdf5, or read classic netCDF as --verify does: slower, but independent of our own addresses and deflate
     #[arg(long, help_heading = "Running", hide_short_help = true)]
     through_libhdf5: bool,
 }

@@ -55,7 +55,7 @@ impl Output {
                     fitting => {
                         let flag = fitting.map_or(Format::Netcdf4, |(version, _)| version.into());
                         let error = Error::usage(format_args!("{first} cannot hold this set: {fault}"));
-                        return Err(error.hint(format_args!("--format {flag} can")));
+                        return Err(error.hint(format_args!("--format {flag} can hold it")));
                     }
                 }
             }
