@@ -50,6 +50,8 @@ fn part(rank: i64, side: u64, chunking: Chunking) -> Part {
             object(Kind::Dataset(dataset), vec![placement]),
         ],
         dimensions: Arc::default(),
+        classic: None,
+        uncounted_records: 0,
     };
     let stamp = Stamp { inode: rank as u64, size: 1 << 30, modified: (0, 0), changed: (0, 0) };
     Part { path: format!("dump.h5.{rank}").into(), stamp, tree }
@@ -67,9 +69,10 @@ fn chosen(side: u64, chunking: Chunking, options: &Options) -> (Vec<u64>, bool) 
         output_name: "dump.h5",
         read: &|_, path| panic!("the plan has no need to read {path}"),
         budget: Workers::new(options).budget(),
+        workers: &Workers::new(options),
         siblings: &Default::default(),
     };
-    let output = Output::new(&Plan::new(parts, None, context).unwrap(), options).unwrap();
+    let output = Output::new(&Plan::new(parts, None, context).unwrap(), options, 0).unwrap();
     let creation = &output.tree.dataset("/u").unwrap().creation;
     (creation.chunk.as_deref().unwrap_or_default().to_vec(), creation.filters.iter().any(codec::compresses))
 }
