@@ -7,7 +7,7 @@ use itertools::{Itertools, izip};
 use super::predict::byte_order;
 use super::table::{Form, Mapping, PartMap, Pipeline, RowOrder, Segment, Table};
 use crate::codec;
-use crate::convention::{IdIndex, Piece};
+use crate::convention::{IdIndex, Piece, RowSource};
 use crate::model::{Dataset, Dims, HashMap, IndexMap, IndexSet, Part, Region, Storage, StoredChunk};
 use crate::plan::{Placed, Plan};
 
@@ -20,7 +20,8 @@ const SMALLEST_SEGMENT: u64 = 64;
 #[derive(Clone)]
 enum Share<'a> {
     Piece(&'a Piece),
-    Rows(&'a IdIndex),
+    /// The rows of the part's dataset at this path.
+    Rows(&'a IdIndex, &'a str),
 }
 
 pub struct Describer<'a> {
@@ -56,8 +57,13 @@ impl<'a> Describer<'a> {
                 shares[piece.part].push((placed, Share::Piece(piece)));
             }
             if let Some(index) = &placed.ids {
-                for rows in &index.parts {
-                    shares[rows.part].push((placed, Share::Rows(index)));
+                for (position, rows) in index.parts.iter().enumerate() {
+                    let source = match placed.row_source(position) {
+                        None => plan.path(placed),
+                        Some(RowSource::Dataset(source)) => source,
+                        Some(RowSource::Constant(_)) => continue,
+                    };
+                    shares[rows.part].push((placed, Share::Rows(index, source)));
                 }
             }
         }
@@ -100,7 +106,10 @@ impl<'a> Describer<'a> {
         let (mut all, mut orders) = (IndexMap::<_, Vec<_>>::default(), HashMap::default());
         for (placed, share) in &self.shares[index] {
             let path = self.plan.path(placed);
-            let source = if let Share::Piece(piece) = share { piece.source_path(path) } else { path };
+            let source = match share {
+                Share::Piece(piece) => piece.source_path(path),
+                Share::Rows(_, source) => source,
+            };
             let Some((own, merged)) = self.plan.parts[index].dataset(source).zip(self.merged.dataset(path)) else {
                 continue;
             };
@@ -110,7 +119,7 @@ impl<'a> Describer<'a> {
             }
             let (from, to, order) = match share {
                 Share::Piece(piece) => (piece.region.clone(), placed.in_part(piece, &piece.region), None),
-                Share::Rows(ids) => {
+                Share::Rows(ids, _) => {
                     let order = *orders.entry(std::ptr::from_ref(*ids)).or_insert_with(|| {
                         let places = ids.places_of(index);
                         draft.orders.push(RowOrder(places.iter().map(|place| place.row()).collect()));
