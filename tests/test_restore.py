@@ -124,9 +124,16 @@ def test_chunks_that_a_filter_gave_up_on(folder):
 
 
 @pytest.mark.parametrize(
-    ("format", "deflate"), [("NETCDF4", False), ("NETCDF4_CLASSIC", True)], ids=["netCDF-4", "deflated"]
+    ("format", "deflate", "flags"),
+    [
+        ("NETCDF4", False, []),
+        ("NETCDF4", False, ["--format", "cdf5"]),
+        ("NETCDF4_CLASSIC", True, []),
+        ("NETCDF3_CLASSIC", False, []),
+        ("NETCDF3_64BIT_OFFSET", False, ["--format", "netcdf4", "--compress", "deflate:1"]),
+    ],
 )
-def test_netcdf_tiles(folder, format, deflate):
+def test_netcdf_tiles(folder, format, deflate, flags):
     field, boxes = noise(3, 4, 121, 163, dtype="f4"), grid((121, 163), (2, 3))
     for rank, box in enumerate(boxes):
         with netCDF4.Dataset(folder / f"ocean.nc.{rank:04}", "w", format=format) as tile:
@@ -140,7 +147,7 @@ def test_netcdf_tiles(folder, format, deflate):
                 axis[:] = np.arange(span.start, span.stop)
             for name in "uv":
                 tile.createVariable(name, "f4", ("time", "z", "y", "x"), zlib=deflate)[:] = field[(..., *box)]
-    assert round_trip(folder, exact=not deflate) < 0.01
+    assert round_trip(folder, *flags, exact=not deflate) < 0.01
     for rank, box in enumerate(boxes):
         with netCDF4.Dataset(folder.with_name("moved") / f"ocean.nc.{rank:04}") as tile:
             assert_same(tile["v"][:], field[(..., *box)])

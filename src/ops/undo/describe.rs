@@ -197,6 +197,15 @@ impl<'a> Describer<'a> {
         };
         match (&own.storage, &own.creation.chunk) {
             (&Storage::Contiguous(offset), _) => add_plain(offset, &own.shape, mappings, to),
+            (&Storage::Records { offset, stride }, _) => {
+                let shape = own.whole().with_axis(0, 0, 1).shape();
+                // Tiny records would each be dropped, after taking far more memory than they have bytes.
+                if own.bytes() / own.shape[0] >= SMALLEST_SEGMENT {
+                    for (record, mappings) in distribute(mappings, &shape) {
+                        add_plain(offset + record.start[0] * stride, &shape, mappings, to);
+                    }
+                }
+            }
             (Storage::Chunks(_), Some(shape)) => {
                 for (chunk, mappings) in distribute(mappings, shape) {
                     let Some(stored) = own.stored_chunk(&chunk.start) else { continue };
