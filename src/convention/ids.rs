@@ -48,24 +48,29 @@ pub struct Place(u64);
 impl Place {
     pub const NOWHERE: Self = Self(GHOST);
 
+    #[inline]
     pub fn new(row: u64, is_repeat: bool) -> Self {
         Self(row | if is_repeat { REPEAT } else { 0 })
     }
 
+    #[inline]
     pub fn row(self) -> u64 {
         self.0 & !(GHOST | REPEAT)
     }
 
+    #[inline]
     pub fn is_ghost(self) -> bool {
         self.0 & GHOST != 0
     }
 
     /// Whether an earlier row, of this part or a lower rank, has the same id.
+    #[inline]
     pub fn is_repeat(self) -> bool {
         self.0 & REPEAT != 0
     }
 
     /// Whether it is a copy that counts, of one of these rows.
+    #[inline]
     pub fn is_in(self, rows: &Range<u64>) -> bool {
         (self.0 & !REPEAT).wrapping_sub(rows.start) < rows.end - rows.start
     }
@@ -264,6 +269,7 @@ impl Bits {
     }
 
     /// Whether the number is new.
+    #[inline]
     fn insert(&mut self, number: u64) -> bool {
         let (word, bit) = (&mut self.0[(number / 64) as usize], 1 << (number % 64));
         std::mem::replace(word, *word | bit) & bit == 0
@@ -279,9 +285,9 @@ pub fn column<T>(
     convert: impl Fn(i128) -> Option<T>,
 ) -> Result<Vec<T>> {
     let mut values = Vec::with_capacity(array.count());
-    let mut push = |number: i128| convert(number).map(|value| values.push(value)).ok_or(number);
+    let push = |number: i128| convert(number).map(|value| values.push(value)).ok_or(number);
     let pushed = match IntegerType::of(&array.datatype) {
-        Some(integer) => array.bytes().chunks_exact(integer.size).try_for_each(|cell| push(integer.read(cell))),
+        Some(integer) => integer.try_each(array.bytes(), push),
         None => array.wide_integers().into_iter().flatten().try_for_each(push),
     };
     pushed.map_err(|number| part.fault(format_args!("the number {number} in {path} is out of range")))?;

@@ -155,16 +155,14 @@ impl Renumbering {
         merged_row: impl Fn(u64) -> Option<u64>,
     ) -> Result<(), (usize, i128)> {
         let (integer, size) = (self.integer, self.integer.size);
+        let (base, no_index) = (self.base, self.no_index);
+        let merged = |value: i128| match u64::try_from(value - i128::from(base)).ok().and_then(&merged_row) {
+            Some(row) => Ok(Some(row + base)),
+            None if Some(value) == no_index => Ok(None),
+            None => Err(value),
+        };
         let replace_all = |first: usize, cells: &mut [u8]| {
-            for (position, cell) in cells.chunks_exact_mut(size).enumerate() {
-                let value = integer.read(cell);
-                match u64::try_from(value - i128::from(self.base)).ok().and_then(&merged_row) {
-                    Some(row) => integer.write(cell, row + self.base),
-                    None if Some(value) == self.no_index => {}
-                    None => return Err((first + position, value)),
-                }
-            }
-            Ok(())
+            integer.try_replace(cells, merged).map_err(|(position, value)| (first + position, value))
         };
         if !self.rows_are_counted {
             return replace_all(0, cells);
@@ -172,7 +170,7 @@ impl Renumbering {
         let width = region.length(region.axes() - 1) as usize;
         cells.chunks_exact_mut(width * size).enumerate().try_for_each(|(number, row)| {
             let (count, indices) = row.split_at_mut(size);
-            let count = integer.read(count);
+            let count = integer.first(count).unwrap_or(0);
             let used = usize::try_from(count).ok().filter(|&used| used < width).ok_or((number * width, count))?;
             replace_all(number * width + 1, &mut indices[..used * size])
         })

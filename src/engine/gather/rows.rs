@@ -69,7 +69,7 @@ impl Gather {
                 self.read_span(placed, index, &span, region, &mut read, scratch)?;
                 let layers = izip!(read.chunks(places.len() * row_units), units.chunks_mut(layer_units));
                 for (layer, (from, to)) in layers.enumerate() {
-                    let Some(odd) = self.settle(placed, places.iter().copied(), from, to, &wanted) else { continue };
+                    let Some(odd) = self.settle(placed, places, from, to, &wanted) else { continue };
                     let row = places[odd].row();
                     let cells = one_layer(region, axis, layer as u64).with_axis(axis, row, row + 1);
                     let theirs = &to[(row - wanted.start) as usize * row_units..][..row_units];
@@ -87,7 +87,7 @@ impl Gather {
     pub(super) fn settle<U: Unit>(
         &self,
         placed: &Placed,
-        places: impl Iterator<Item = Place>,
+        places: &[Place],
         from: &[U],
         to: &mut [U],
         rows: &Range<u64>,
@@ -220,7 +220,7 @@ fn one_layer(region: &Region, axis: usize, layer: u64) -> Region {
 /// Moves each row of `from` to its place in `to`, which holds the `rows`. For a repeated row that differs from what is
 /// there, `may_replace` says whether to go on. If not, its position is returned.
 pub fn scatter<U: Unit>(
-    places: impl Iterator<Item = Place>,
+    places: &[Place],
     from: &[U],
     to: &mut [U],
     rows: &Range<u64>,
@@ -229,13 +229,14 @@ pub fn scatter<U: Unit>(
     #[inline(always)]
     fn with_length<U: Unit>(
         length: usize,
-        places: impl Iterator<Item = Place>,
+        places: &[Place],
         (from, to): (&[U], &mut [U]),
         rows: Range<u64>,
         mut may_replace: impl FnMut() -> bool,
     ) -> Option<usize> {
-        for (position, (place, row)) in places.zip(from.chunks_exact(length)).enumerate() {
+        for (position, place) in places.iter().enumerate() {
             if place.is_in(&rows) {
+                let row = &from[position * length..][..length];
                 let slot = &mut to[(place.row() - rows.start) as usize * length..][..length];
                 if place.is_repeat() && slot != row && !may_replace() {
                     return Some(position);

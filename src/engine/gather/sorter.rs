@@ -240,27 +240,23 @@ impl Sort<'_> {
         (1..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
         let (count, mut next) = (starts[starts.len() - 1], starts.clone());
         let (mut labels, mut units) = (vec![[0; LABEL]; count], vec![U::default(); count * row_units]);
-        let mut read = Vec::new();
+        let (layer, mut read, mut slots) = (section.with_axis(self.axis, 0, index.rows), Vec::new(), Vec::new());
         for span in spans.iter().filter(|span| places(span).iter().any(|place| place.is_in(&rows))) {
-            self.gather.read_span(
-                self.placed,
-                index,
-                span,
-                &section.with_axis(self.axis, 0, index.rows),
-                &mut read,
-                scratch,
-            )?;
-            let slots = places(span).iter().map(|&place| {
+            self.gather.read_span(self.placed, index, span, &layer, &mut read, scratch)?;
+            slots.clear();
+            slots.extend_from_slice(places(span));
+            for place in &mut slots {
                 if !place.is_in(&rows) {
-                    return Place::NOWHERE;
+                    *place = Place::NOWHERE;
+                    continue;
                 }
-                let slot = &mut next[bucket_of(place)];
+                let slot = &mut next[bucket_of(*place)];
                 let in_bucket = (place.row() & ((1 << shift) - 1)) as u32;
                 labels[*slot] = (in_bucket << 1 | u32::from(place.is_repeat())).to_ne_bytes();
+                *place = Place::new(*slot as u64, false);
                 *slot += 1;
-                Place::new(*slot as u64 - 1, false)
-            });
-            scatter(slots, &read, &mut units, &(0..count as u64), || true);
+            }
+            scatter(&slots, &read, &mut units, &(0..count as u64), || true);
         }
 
         let (bytes, offsets) = match U::into_data(units) {
@@ -292,7 +288,7 @@ impl Sort<'_> {
         let (rows, is_flat) = (self.rows_of(bucket), self.gather.plan.dataset(self.placed).datatype.is_flat());
         let number = ((rows.start - section.cells.start[self.axis]) / self.buckets.bucket[self.axis]) as usize;
         let mut units = vec![U::default(); (rows.end - rows.start) as usize * self.units_in_row::<U>()];
-        let (mut labels, mut bytes) = (Vec::new(), Vec::new());
+        let (mut labels, mut places, mut bytes) = (Vec::new(), Vec::new(), Vec::new());
         for batch in batches {
             let (first, end) = (batch.starts[number], batch.starts[number + 1]);
             batch.labels.read(first.0 * LABEL..end.0 * LABEL, &mut labels)?;
@@ -301,9 +297,12 @@ impl Sort<'_> {
                 true => Data::Flat(std::mem::take(&mut bytes)),
                 false => Data::Nested(postcard::from_bytes(&bytes).map_err(Error::internal)?),
             };
-            let places = labels.as_chunks().0.iter().map(|&label| u32::from_ne_bytes(label));
-            let places = places.map(|label| Place::new(rows.start + u64::from(label >> 1), label & 1 == 1));
-            if self.gather.settle(self.placed, places, U::of(&share), &mut units, &rows).is_some() {
+            places.clear();
+            places.extend(labels.as_chunks().0.iter().map(|&label| {
+                let label = u32::from_ne_bytes(label);
+                Place::new(rows.start + u64::from(label >> 1), label & 1 == 1)
+            }));
+            if self.gather.settle(self.placed, &places, U::of(&share), &mut units, &rows).is_some() {
                 // A batch does not know the parts of its rows, so the direct way has to name them.
                 self.gather.scatter_parts(self.placed, &self.buckets.index, bucket, &mut units, scratch)?;
                 break;
