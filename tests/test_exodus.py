@@ -11,7 +11,7 @@ from support import INCOMPLETE, INCONSISTENT, MISMATCH, merge, refused, run
 from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkIOExodus import vtkExodusIIReader
 
-FORMATS = ["NETCDF4", "NETCDF4_CLASSIC"]
+FORMATS = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA", "NETCDF4", "NETCDF4_CLASSIC"]
 
 
 def variables(path, group=None):
@@ -71,7 +71,7 @@ def test_vtk_finds_each_cell_on_its_points(tmp_path, form):
         assert np.array_equal(vtk_to_numpy(block.GetCellData().GetArray("stress")), model.stress()[1, cells])
 
 
-@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("form", ["NETCDF3_64BIT_OFFSET", "NETCDF4"])
 @pytest.mark.parametrize("options", [{"cells": 60_000}, {"cells": 12, "ranks": 20}, {"steps": 0}, {"ranks": 1}])
 def test_large_meshes_idle_ranks_and_no_steps(tmp_path, form, options):
     model = random_model(2, **options)
@@ -81,6 +81,49 @@ def test_large_meshes_idle_ranks_and_no_steps(tmp_path, form, options):
     with h5stitch.open(parts) as opened:
         for name in ["connect1", "vals_nod_var1", "vals_elem_var1eb3"]:
             assert np.array_equal(opened[name][:, 1:], expected_variables(model, by_id=True)[name][:, 1:])
+
+
+@pytest.mark.parametrize(
+    ("form", "flag", "merged_form"),
+    [("NETCDF3_64BIT_OFFSET", "netcdf4", "NETCDF4"), ("NETCDF4", "cdf5", "NETCDF3_64BIT_DATA")],
+)
+def test_another_format(tmp_path, form, flag, merged_form):
+    model = random_model(3, ids="gaps")
+    merge(write_exodus(tmp_path, model, form), tmp_path / "out.e", "--format", flag)
+    assert_merged(tmp_path / "out.e", model, by_id=False)
+    with netCDF4.Dataset(tmp_path / "out.e") as merged:
+        assert merged.data_model.startswith(merged_form)
+
+
+@pytest.mark.parametrize("form", ["NETCDF3_64BIT_OFFSET", "NETCDF4"])
+def test_deleted_parts_are_restored_with_their_own_numbers_and_copies(tmp_path, form):
+    parts = write_exodus(tmp_path, random_model(3, cells=3000), form)
+    change(parts[0], "vals_nod_var1", 1, -1)
+    before = [part.read_bytes() for part in parts]
+    run("merge", tmp_path, "--delete-inputs", "--finished")
+    assert not any(part.exists() for part in parts)
+    run("restore", tmp_path / "out.e")
+    assert [part.read_bytes() for part in parts] == before
+
+
+def test_parts_that_have_gained_steps_replace_their_output(tmp_path):
+    for steps in (2, 3):
+        model = random_model(3, steps=steps)
+        for rank, part in enumerate(write_exodus(tmp_path, model, "NETCDF3_64BIT_OFFSET")):
+            with netCDF4.Dataset(part, "a") as file:
+                file.setncatts({"last_written_time": (steps - 1) / 4, "processor_info": np.int32([3, rank])})
+        run("merge", tmp_path, "--no-sync")
+        assert_merged(tmp_path / "out.e", model)
+
+
+def test_an_unfinished_step_stays_marked(tmp_path):
+    parts = write_exodus(tmp_path, random_model(3))
+    for path, time in zip(parts, [0.25, 0.0, 0.25]):
+        with netCDF4.Dataset(path, "a") as part:
+            part.last_written_time = time
+    assert "may be unfinished" in merge(parts, tmp_path / "out.e")["warnings"][0]
+    with netCDF4.Dataset(tmp_path / "out.e") as merged:
+        assert merged.last_written_time == 0
 
 
 def test_a_mesh_in_a_group(tmp_path):

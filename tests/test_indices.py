@@ -135,6 +135,15 @@ def test_verification_follows_the_renumbering(tmp_path):
     assert "/corners[2, 0] is 0" in run("verify", tmp_path / "out.h5", *parts, *flags, code=MISMATCH).stderr
 
 
+def test_deleted_parts_are_restored_with_their_own_indices(tmp_path):
+    parts = write_mesh(tmp_path, random_mesh(np.random.default_rng(1), 3000, 3, ghosts=0.2))
+    before = [part.read_bytes() for part in parts]
+    run("merge", *parts, "-o", tmp_path / "out.h5", "--delete-inputs", *layout(tmp_path, BY_ID))
+    assert not any(part.exists() for part in parts)
+    run("restore", tmp_path / "out.h5")
+    assert [part.read_bytes() for part in parts] == before
+
+
 def test_what_cannot_hold_the_indices_is_refused(tmp_path):
     flags, output = layout(tmp_path, ROWS), tmp_path / "out.h5"
     assert "not an integer" in refused(write_triangles(tmp_path, [TRIANGLES * 1.0] * 2), output, INCONSISTENT, *flags)

@@ -83,9 +83,10 @@ fn stated_identity(part: &Part) -> Identity {
 }
 
 fn edit_attributes(set: &Set, group: &str, recipe: &mut Recipe) {
-    recipe.drop_attributes(group, &["processor_info", "nemesis_file_version", "nemesis_api_version"]);
+    recipe
+        .drop_attributes(group, &["processor_info", "nemesis_file_version", "nemesis_api_version", schema::LAST_TIME]);
     // nem_spread gives the mesh's title only to rank 0.
-    for name in ["title", "version", "api_version", "last_written_time"] {
+    for name in ["title", "version", "api_version"] {
         recipe.edit(group, name, Edit::Lowest);
     }
     let lengths = set.parts.iter().filter_map(|part| part.attribute(group, "maximum_name_length"));

@@ -3,6 +3,8 @@
 pub const NODES: &str = "num_nodes";
 pub const ELEMENTS: &str = "num_elem";
 pub const TIMES: &str = "time_whole";
+/// The attribute in which Ioss notes the time of each step once it has written all of it.
+pub const LAST_TIME: &str = "last_written_time";
 
 /// A kind of *entity*: a block or a set. A stem takes the entity's position in its file, from 1, as a suffix.
 pub struct Family {

@@ -2,9 +2,9 @@
 
 use super::database::{Database, Source, names_in};
 use super::entities::{Entities, Entity};
-use super::schema::Family;
+use super::schema::{Family, LAST_TIME};
 use crate::base::error::Result;
-use crate::convention::{Recipe, Shape};
+use crate::convention::{Edit, Recipe, Shape};
 use crate::model::{Array, Data, Datatype, path};
 
 /// A table with a row for each entity. Flags are united. Otherwise the first part that fills in a row gives it.
@@ -78,7 +78,20 @@ pub fn times<'a>(database: &Database<'a>, sources: &[Source<'a>], recipe: &mut R
         }
         Ok(())
     })?;
+    note_unfinished_step(database, &times, recipe);
     Ok(times)
+}
+
+/// A restart passes over the steps after the last finished one, so the merged file says which that is, if it matters.
+fn note_unfinished_step(database: &Database, times: &Array, recipe: &mut Recipe) {
+    let stated = database.set.parts.iter().filter_map(|part| part.attribute(database.group, LAST_TIME));
+    let stated = stated.filter_map(|value| Some((times.with_floats(&value.floats()?).floats()?.pop()?, value)));
+    let last = times.floats().and_then(|mut times| times.pop());
+    if let Some((_, earliest)) = stated.filter(|(time, _)| Some(*time) < last).min_by(|a, b| a.0.total_cmp(&b.0)) {
+        recipe.edit(database.group, LAST_TIME, Edit::Set(earliest.clone()));
+        let warning = "the last time step may be unfinished, since it comes after";
+        recipe.warn(&format!("{}@{LAST_TIME}", database.group), warning);
+    }
 }
 
 /// A variable that does not depend on the mesh. The lowest rank gives the records of its history and the global
@@ -96,6 +109,7 @@ pub fn common<'a>(database: &Database<'a>, path: &str, sources: &[Source<'a>], r
         if is_alike && is_blank(&kept) {
             (first, kept) = (*source, own);
         } else if own.means_same(&kept) || is_text && names_in(&own) == names_in(&kept) || is_alike && is_blank(&own) {
+            return Ok(());
         } else if name.starts_with("vals_") {
             recipe.warn(path, "these differ by rank, and the first rank's values are kept");
         } else {

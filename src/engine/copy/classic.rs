@@ -170,8 +170,7 @@ impl<'a> Section<'a> {
     fn new(plan: &Plan, variables: Vec<Variable<'a>>) -> Self {
         let records = variables.first().map_or(0, |first| first.extent.count);
         let record_size: u64 = variables.iter().map(|variable| variable.extent.length + variable.padding()).sum();
-        let reads_all_parts_anew = variables.iter().any(|variable| variable.placed.ids.is_some());
-        let job_size = tiles::joined_size(plan, records * record_size, reads_all_parts_anew);
+        let job_size = tiles::joined_size(plan, records * record_size);
         let (mut steps, mut joined) = (Vec::new(), 0);
         for (index, variable) in variables.iter().enumerate() {
             let length = variable.extent.length + variable.padding();

@@ -165,9 +165,8 @@ impl TileGrid {
 }
 
 /// The size for jobs that join small slabs, out of `total` bytes: each part's share should be worth a read of its own.
-/// Jobs that read all parts anew are as large as they can be.
-pub fn joined_size(plan: &Plan, total: u64, reads_all_parts_anew: bool) -> u64 {
-    let wanted = if reads_all_parts_anew { u64::MAX } else { plan.parts.len() as u64 * plan.budget.good_read() };
+pub fn joined_size(plan: &Plan, total: u64) -> u64 {
+    let wanted = plan.parts.len() as u64 * plan.budget.good_read();
     wanted.min(total.div_ceil(plan.budget.cores as u64)).max(GOOD_TILE).min(room_per_worker(plan))
 }
 

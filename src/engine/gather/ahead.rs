@@ -64,10 +64,12 @@ impl Gather {
     fn demands(&self, wanted: &[(&Placed, &Region)]) -> Result<impl Iterator<Item = Demand<'_>>> {
         let mut demands: IndexMap<usize, Demand> = IndexMap::default();
         for &(placed, region) in wanted {
-            for (piece, common) in placed.coverage().map(|coverage| coverage.touching(region)).into_iter().flatten() {
-                let source = self.source(placed, piece)?;
+            let pieces = placed.coverage().map(|coverage| coverage.touching(region)).into_iter().flatten();
+            let pieces =
+                pieces.map(|(piece, common)| Ok((self.source(placed, piece)?, placed.in_part(piece, &common))));
+            for share in pieces.chain(self.shares_of_all_rows(placed, region).into_iter().map(Ok)) {
+                let (source, local) = share?;
                 let Some(array) = PlainArray::of(source.dataset) else { continue };
-                let local = placed.in_part(piece, &common);
                 let stretch = array.bytes_of(&local);
                 let demand = demands.entry(source.key).or_insert(Demand {
                     source,

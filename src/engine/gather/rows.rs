@@ -82,6 +82,20 @@ impl Gather {
         Ok(())
     }
 
+    /// What each part has of a region that spans all rows of a dataset that is placed by id. Nothing for any other.
+    pub(super) fn shares_of_all_rows(&self, placed: &Placed, region: &Region) -> Vec<(PartDataset<'_>, Region)> {
+        let axis = placed.row_axis();
+        let sources = match &placed.ids {
+            Some(index) if region.length(axis) == index.rows => placed.sources(self.plan.path(placed)),
+            _ => Vec::new(),
+        };
+        let shares = sources.into_iter().filter_map(move |(part, path)| {
+            let source = PartDataset::find(part, &self.plan.parts[part], path).ok()?;
+            Some((source, region.with_axis(axis, 0, u64::MAX).intersection(&source.dataset.whole())?))
+        });
+        shares.collect()
+    }
+
     /// Moves each row of `from` to its place in `to`, which holds the merged `rows`. Returns the position of the first
     /// copy that contradicts an earlier one, unless the placement lets it win.
     pub(super) fn settle<U: Unit>(

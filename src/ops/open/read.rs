@@ -11,7 +11,7 @@ use crate::base::error::{Result, caught};
 use crate::base::progress::Progress;
 use crate::base::workers::{Workers, lock};
 use crate::base::{progress, sys};
-use crate::engine::gather::{Canvas, Gather, ReadPath, Scratch, Unit};
+use crate::engine::gather::{Canvas, Gather, ReadPath, RowStrategy, Scratch, Unit};
 use crate::model::{Dataset, Dims, Region, strides};
 use crate::ops::session::Session;
 use crate::plan::{Placed, Plan};
@@ -161,7 +161,15 @@ impl Read<'_> {
         let chunk = creation.chunk.as_ref().filter(|_| !creation.filters.is_empty()).filter(fits);
         let worthwhile = if chunk.is_some() { picks } else { cost / self.source.cheapest_tile };
         let tiles = worthwhile.clamp(1, 4 * threads).max(cost / COSTLIEST_TILE);
-        let wanted = picks.div_ceil(tiles).min(LARGEST_TILE / self.cell_bytes());
+        let mut wanted = picks.div_ceil(tiles).min(LARGEST_TILE / self.cell_bytes());
+        // Where ids are scattered, each tile reads all parts again.
+        if let Some(index) = self.placed.ids.as_ref().filter(|_| cost > LARGEST_TILE) {
+            let least = match RowStrategy::choose(&self.source.gather.plan, self.placed, index) {
+                RowStrategy::Direct { least_tile } => least_tile.div_ceil(self.cell_bytes()),
+                RowStrategy::Sorted { .. } => picks,
+            };
+            wanted = wanted.max(least.min(picks.div_ceil(threads)));
+        }
         let mut tile: Dims = match chunk {
             Some(chunk) => {
                 izip!(chunk, step, shape).map(|(chunk, step, all)| chunk.div_ceil(*step).min(*all)).collect()
@@ -195,7 +203,8 @@ impl Read<'_> {
             return gather.fill(self.placed, &bounds, to, &mut buffers.scratch);
         }
         let (strides, cheap_gap) = (strides(&bounds.shape()), gather.reader.cheap_gap);
-        let is_large = bounds.cells() * cell > LARGEST_SAMPLED_BOX.max(4 * cheap_gap);
+        let for_ids = self.placed.ids.as_ref().map_or(0, |_| gather.plan.budget.for_one_tile());
+        let is_large = bounds.cells() * cell > LARGEST_SAMPLED_BOX.max(4 * cheap_gap).max(for_ids);
         let has_wide_gaps = |axis: usize| (self.lattice.step[axis] - 1) * strides[axis] * cell > cheap_gap;
         if let Some(axis) = (0..picks.axes()).find(|&axis| picks.length(axis) > 1 && (is_large || has_wide_gaps(axis)))
         {
