@@ -57,8 +57,9 @@ def test_parts_are_deleted_only_if_their_number_is_known_and_can_be_restored(tmp
     originals = [part.read_bytes() for part in parts]
     flags = ["merge", tmp_path, "--delete-inputs", "--finished"]
     if write in (side_files.fms_trajectories, side_files.nemo_trajectories, side_files.xios_grids):
-        assert "--expect-parts" in run(*flags, code=INCOMPLETE).stderr
+        assert "--expect-parts" in run(*flags).stderr
         assert all(part.exists() for part in parts)
+        assert_holds(tmp_path / MERGED_NAMES[write], whole)
         flags += ["--expect-parts", len(parts)]
     run(*flags)
     assert not any(part.exists() for part in parts)

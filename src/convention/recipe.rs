@@ -56,6 +56,8 @@ pub struct Evidence {
     pub idle_ranks_write_no_file: bool,
     /// A rank without rows writes no file, so the numbers may skip any rank, and dumps differ in their number of parts.
     pub ranks_without_rows_write_no_file: bool,
+    /// The code never states a count or a size in such files, so a sound run has them unproved.
+    pub code_gives_no_proof: bool,
     /// The first part may be number 1.
     pub ranks_count_from_one: bool,
     /// The code may leave out the tiles that are all land.

@@ -116,6 +116,8 @@ pub struct Plan {
     pub differing: BTreeMap<String, Vec<Option<String>>>,
     /// Whether a lost last part would have shown.
     pub proved: bool,
+    /// See [`Evidence::code_gives_no_proof`](crate::convention::Evidence::code_gives_no_proof).
+    pub code_gives_no_proof: bool,
     /// Whether a few of the parts by themselves would be placed elsewhere.
     pub positions_need_all_parts: bool,
     pub missing: Missing,
@@ -208,6 +210,7 @@ impl Plan {
             step: recipe.step,
             differing: attributes.differing,
             proved: completeness.is_proved,
+            code_gives_no_proof: recipe.evidence.code_gives_no_proof,
             positions_need_all_parts: recipe.evidence.positions_need_all_parts,
             missing: completeness.missing,
             shortfall: completeness.shortfall,

@@ -54,6 +54,7 @@ impl Convention for Fms {
         land.iter().try_for_each(|dimension| compressed::place(set, dimension, &mut recipe))?;
         // On its unstructured grid, `fms2_io` states no count and numbers the files from 1.
         recipe.evidence.ranks_count_from_one = is_regional && !land.is_empty();
+        recipe.evidence.code_gives_no_proof = is_regional && !lists.is_empty();
         if has_bergs {
             icebergs::place_fms(set, &mut recipe)?;
         }

@@ -43,6 +43,7 @@ impl Convention for Nemo {
         let first = &set.parts[0];
         if set.parts.iter().all(|part| icebergs::rank_of_nemo_trajectories(part).is_some()) {
             let mut recipe = Recipe::default();
+            recipe.evidence.code_gives_no_proof = true;
             icebergs::place_nemo(set, &mut recipe)?;
             return Ok(recipe);
         }

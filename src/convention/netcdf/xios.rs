@@ -32,6 +32,7 @@ pub fn describe(set: &Set) -> Result<Recipe> {
     let decomposition = Decomposition { set, spans, overlap: Overlap::Equal };
     let mut recipe = decomposition.recipe(|path, index| has_dimensions_of(set, path, &set.parts[index]))?;
     recipe.drop_attributes("/", &of_one_part.iter().map(String::as_str).collect_vec());
+    recipe.evidence.code_gives_no_proof = true;
     Ok(recipe)
 }
 

@@ -19,6 +19,8 @@ pub struct DeletionFacts<'a> {
     pub is_proved_by_plan: bool,
     /// Whether the set was proved whole when an existing output was merged, or is now by `--expect-parts`.
     pub is_proved_by_record: bool,
+    /// Whether the code never states a count or a size in such files.
+    pub code_gives_no_proof: bool,
     /// See [`Plan::deletion_refusal`](crate::plan::Plan::deletion_refusal).
     pub refusal: Option<&'a Error>,
     pub may_grow: bool,
@@ -35,6 +37,11 @@ pub enum Decision {
 
 /// An error means that the set fails, before anything is written.
 pub fn decide(facts: DeletionFacts) -> Result<Decision> {
+    // Side files such as iceberg trajectories would otherwise fail the epilogue of every sound run.
+    if facts.code_gives_no_proof && facts.scope == Scope::Whole && !facts.is_proved_by_plan {
+        let reason = "the parts are kept, since such files state no count; --expect-parts N lets them be deleted";
+        return Ok(Decision::Keep(reason.into()));
+    }
     // The plan of a few remaining parts says nothing about the whole set.
     let (is_proved, refusal, may_grow) = match facts.scope {
         Scope::Whole => (facts.is_proved_by_plan || facts.is_proved_by_record, facts.refusal, facts.may_grow),
@@ -66,6 +73,7 @@ mod tests {
             scope: Scope::Whole,
             is_proved_by_plan: true,
             is_proved_by_record: false,
+            code_gives_no_proof: false,
             refusal: None,
             may_grow: false,
             need: None,
@@ -79,6 +87,8 @@ mod tests {
             (sound, "delete", ""),
             (unproved, "refuse", "cannot be proved complete"),
             (DeletionFacts { is_proved_by_record: true, ..unproved }, "delete", ""),
+            (DeletionFacts { code_gives_no_proof: true, ..unproved }, "keep", "--expect-parts"),
+            (DeletionFacts { code_gives_no_proof: true, ..sound }, "delete", ""),
             (DeletionFacts { refusal, ..sound }, "refuse", "no rank is stated"),
             (DeletionFacts { refusal, is_proved_by_record: true, ..sound }, "refuse", "no rank is stated"),
             (DeletionFacts { may_grow: true, ..sound }, "keep", "--finished"),

@@ -68,6 +68,7 @@ impl SetMerge<'_> {
                 scope,
                 is_proved_by_plan: plan.proved,
                 is_proved_by_record,
+                code_gives_no_proof: plan.code_gives_no_proof,
                 refusal: plan.deletion_refusal.as_ref(),
                 may_grow: growth::may_grow(&written, self.set, self.session),
                 need: self.surroundings.needs.first_of(&to_delete, plan, output).as_deref(),
