@@ -121,7 +121,7 @@ def test_a_run_is_shared_by_tiles_or_by_sets_and_a_bad_set_stops_no_other(tmp_pa
     for step in good:
         assert_same(read(tmp_path / f"{step}.h5", "x"), SMALL + step)
         assert done.stderr.count(f"/{step}.h5: merged") == 1
-    assert set(tmp_path.iterdir()) == {*bad, *(tmp_path / f"{step}.h5" for step in good)}
+    assert set(tmp_path.iterdir()) == {*bad, tmp_path / "h5stitch-undo", *(tmp_path / f"{step}.h5" for step in good)}
 
 
 @pytest.mark.parametrize("dumps", [1, 4])
@@ -146,7 +146,7 @@ def test_refusals_dry_runs_and_reruns_go_as_in_one_process(tmp_path):
             part.attrs["global_shape"] = [9, 6]
         for flags in [["--dry-run"], [], ["--allow-missing"], ["--compress", "deflate"], ["--delete-inputs"], []]:
             document = json.loads(run("merge", ".", "--json", *flags, command=command, cwd=folder, code=None).stdout)
-            sets = [{**outcome, "seconds": 0} for outcome in document["sets"]]
+            sets = [{**outcome, "seconds": 0, "undo_bytes": 0} for outcome in document["sets"]]
             yield document["exit_code"], sets, sorted(path.name for path in folder.iterdir())
 
     assert list(history(tmp_path / "shared", mpirun(3))) == list(history(tmp_path / "serial", COMMAND))

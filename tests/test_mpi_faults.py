@@ -17,6 +17,7 @@ import pytest
 from launcher import errors, mpi_build, mpirun
 from support import INCOMPLETE, OUTPUT, USAGE, assert_same, read, refused, run, snapshot, write_blocks
 
+WITHOUT_RECORD = ["--delete-inputs", "--no-undo"]
 HOST = socket.gethostname()
 # Large enough for each of two ranks to have a stretch of the file.
 ARRAY = np.arange(8 << 18, dtype="u4").reshape(8, -1)
@@ -62,8 +63,9 @@ FAULTS = [
     ("close", 0, contiguous, [], "fsync", ".out.h5.", 0, OUTPUT),
     *(("copy", rank, contiguous, [], "pwrite64", ".out.h5.", -1, OUTPUT) for rank in (0, 1)),
     ("copy", 1, contiguous, [], "fsync", ".out.h5.", 0, OUTPUT),
-    *(("verify", rank, contiguous, ["--delete-inputs"], "pread64", "part", -1, INCOMPLETE) for rank in (0, 1)),
-    ("publish", 0, contiguous, ["--delete-inputs"], "renameat2", ".out.h5.", 0, OUTPUT),
+    *(("verify", rank, contiguous, WITHOUT_RECORD, "pread64", "part", -1, INCOMPLETE) for rank in (0, 1)),
+    *(("record", rank, contiguous, ["--delete-inputs"], "pwrite64", "h5stitch-undo", 1, OUTPUT) for rank in (0, 1)),
+    ("publish", 0, contiguous, WITHOUT_RECORD, "renameat2", ".out.h5.", 0, OUTPUT),
 ]
 
 
