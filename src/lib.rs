@@ -115,3 +115,18 @@ pub fn verify(
     options.check_for(Operation::Verify)?;
     ops::merge::verify(merged.as_ref(), &paths(inputs), options, progress, Team::default())
 }
+
+/// Compares every merged file among the inputs with its parts, as [`verify`] does. The parts may lie beside it or where
+/// they were when it was merged. A file whose parts are gone, and a set that has not been merged, are
+/// [`Status::Unchecked`]. If nothing at all can be compared, they have an error in their [`Outcome`] instead.
+///
+/// # Errors
+/// If the options are wrong, an input cannot be listed, or there is neither a merged file nor a set.
+pub fn verify_all(
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+    options: &Options,
+    progress: &dyn Progress,
+) -> Result<Vec<Outcome>> {
+    options.check_for(Operation::VerifyAll)?;
+    ops::merge::verify_all(&paths(inputs), options, progress, Team::default())
+}

@@ -222,6 +222,12 @@ def test_fortran_deletes_and_restores(tmp_path, parts):
     assert [part.read_bytes() for part in parts if part.exists()] == before[:2]
 
 
+def test_fortran_verifies_a_run(tmp_path, parts):
+    command = build("gfortran", ROOT / "tests/programs/verifying.f90", tmp_path)
+    (report,) = json.loads(run(command=command, cwd=tmp_path).stdout)
+    assert (report["output"], report["status"], report["parts"]) == ("dump.h5", "verified", len(parts))
+
+
 def with_mpi(compiler, source, folder):
     mpi_build()
     return build(compiler, ROOT / "tests/programs" / source, folder, library=BUILT / "mpi/libh5stitch.so")

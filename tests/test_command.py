@@ -17,7 +17,7 @@ import pytest
 from dumps import Dump, document, started
 from support import COMMAND, INCOMPLETE, MISMATCH, OUTPUT, USAGE, provenance, run, tool
 
-COMMANDS = ["merge", "inspect", "verify", "doctor", "completions", "man"]
+COMMANDS = ["merge", "inspect", "verify", "restore", "doctor", "completions", "man"]
 
 
 def test_the_log_has_one_plain_line_a_set_and_a_summary(tmp_path):
@@ -76,7 +76,7 @@ def test_the_document_of_a_run(tmp_path):
         (["merge", "x", "--threads", "0", "-o", "y"], "--threads"),
         (["merge", "x", "-o", "y", "--shard", "0/2"], "--shard"),
         (["inspect", "x", "--convention", "none"], "unknown convention"),
-        (["verify", "x"], "<INPUT>"),
+        (["verify"], "<INPUT>"),
     ],
 )
 def test_wrong_usage_has_a_document_too(arguments, cause):
@@ -134,6 +134,29 @@ def test_a_job_with_one_cpu_starts_no_scan_helper(tmp_path):
     one = {min(os.sched_getaffinity(0))}
     run("merge", tmp_path / "run", command=command, preexec_fn=lambda: os.sched_setaffinity(0, one))
     assert not [call for call in faults.calls(tmp_path / "log") if "CLONE_THREAD" not in call.text]
+
+
+def test_help_names_the_formats_and_the_version_names_the_build():
+    assert "netCDF" in run("-h").stdout and "netCDF-4 or classic netCDF" in run("--help").stdout
+    pattern = r"h5stitch [\d.]+\nlibhdf5 [12]\.\d+\.\d+, (built in|from the system)\nfeatures: cli(, mpi)?(, static)?\n"
+    origin, _, static = re.fullmatch(pattern, run("--version").stdout).groups()
+    assert (origin == "built in") == bool(static)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("line", ["{}\n", "{}\r\n", "{}\r", " {:40}\n", "{} \t\r\n \r\n"])
+def test_a_list_reads_like_a_clean_one(tmp_path, line, encoding):
+    dump = Dump(tmp_path / "caf\xe9 run")
+    names = [str(part.relative_to(tmp_path)) for part in dump.parts]
+    (tmp_path / "list").write_bytes("".join(map(line.format, names)).encode(encoding))
+    run("merge", "@list", "-o", dump.output, cwd=tmp_path)
+    dump.assert_merged()
+
+
+def test_a_listed_name_keeps_blanks_of_its_own(tmp_path):
+    dump = Dump(tmp_path, name="{step}.h5.{rank} ")
+    run("merge", "@-", "-o", dump.output, input="\n".join(map(str, dump.parts)))
+    dump.assert_merged()
 
 
 def flags_of(command):

@@ -111,6 +111,60 @@ def test_each_set_of_a_run_is_reported_and_alike_ones_briefly(tmp_path):
     assert text.count("/density ") == 1 and text.count(f"as in {dumps[0].output}") == 2
 
 
+def test_a_run_starts_with_its_series_and_their_faults(tmp_path):
+    dumps = [Dump(tmp_path / "run", step) for step in (8, 9, 10)]
+    for step in (8, 9):
+        Dump(tmp_path / "run", step, 2, "slice_{step}.h5.{rank}")
+    run("merge", "run/8.h5.*", "--delete-inputs", cwd=tmp_path)
+    dumps[1].parts[2].unlink()
+    overview = run("inspect", "run", "lost*", code=INCOMPLETE, cwd=tmp_path).stdout.split("\n\n")[0].splitlines()
+    assert overview[:5] == [
+        "5 dumps in 2 series, 2 faults",
+        "  series      convention  dumps  merged  faulty  with warnings  parts  size",
+        "  *.h5        generic     3      1       1       0              3-4    6.6 KiB",
+        "  slice_*.h5  generic     2      0       0       0              2      2.2 KiB",
+        "  faults in *.h5",
+    ]
+    assert overview[5].startswith("    run/9.h5") and "rank 2 of 4 is missing" in overview[5]
+    assert overview[6:] == ["  faults outside any series", "    no file matches lost*"]
+    series = [one["series"] for one in document("inspect", tmp_path / "run", code=INCOMPLETE)["sets"]]
+    assert series == ["*.h5"] * 3 + ["slice_*.h5"] * 2
+
+
+def test_the_overview_counts_a_merged_file_with_holes_as_faulty(tmp_path):
+    for dump in Dump(tmp_path, 0), Dump(tmp_path, 1):
+        dump.parts[1].unlink()
+    run("merge", tmp_path, "--allow-missing")
+    for part in tmp_path.glob("*.h5.*"):
+        part.unlink()
+    text = run("inspect", tmp_path).stdout
+    assert text.startswith("2 dumps in 1 series, 2 faults\n") and f"{dump.output} has holes: rank 1" in text
+
+
+@pytest.mark.parametrize(
+    ("shape", "ranks", "stretched"),
+    [
+        ((8, 12), (2, 3), False),
+        ((20, 300), (2, 3), False),
+        ((300, 20), (3, 2), False),
+        ((40, 10), (4, 1), False),
+        ((10, 100, 6), (2, 2, 2), False),
+        ((4, 4000), (2, 2), True),
+        ((4000, 4), (2, 2), True),
+    ],
+)
+def test_the_picture_is_to_scale(tmp_path, shape, ranks, stretched):
+    picture, parts = tmp_path / "picture.svg", write_blocks(tmp_path, {"u": np.zeros(shape, "i1")}, ranks)
+    run("inspect", tmp_path, "--svg", picture)
+    pieces, page = shapes_in(picture, "piece"), ElementTree.parse(picture).getroot()
+    rows, columns = np.divide(shape, ranks)[-2:]
+    assert len(pieces) == len(parts) * (1 + stretched) and ("stretched" in picture.read_text()) == stretched
+    for piece in pieces[: len(parts)]:
+        x, y, width, height = (float(piece.get(name)) for name in ("x", "y", "width", "height"))
+        assert width / height == pytest.approx(columns / rows, rel=0.02)
+        assert x + width < float(page.get("width")) and y + height < float(page.get("height"))
+
+
 def test_files_without_numbers_are_taken_as_one_set(tmp_path):
     parts = [part.rename(tmp_path / name) for part, name in zip(Dump(tmp_path, ranks=2).parts, ["west.h5", "east.h5"])]
     assert [part["rank"] for part in inspected(*parts)["parts"]] == [0, 1]

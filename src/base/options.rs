@@ -155,13 +155,13 @@ impl Options {
 
     /// Refuses the options that an operation has no use for, as the command refuses such flags.
     pub(crate) fn check_for(&self, operation: Operation) -> Result<()> {
-        use Operation::{Inspect, Merge, Open, Restore, Verify};
+        use Operation::{Inspect, Merge, Open, Restore, Verify, VerifyAll};
         let reads_parts = !self.shaping(Some(0)).is_empty()
             || self.pattern.is_some()
             || self.expect_parts.is_some()
             || self.allow_missing;
         let uses: &[(&str, bool, &[Operation])] = &[
-            ("--output-dir", self.output_dir.is_some(), &[Merge, Restore]),
+            ("--output-dir", self.output_dir.is_some(), &[Merge, VerifyAll, Restore]),
             ("--shard", self.shard.is_some(), &[Merge]),
             ("--as-file-0", self.as_file_0, &[Merge]),
             ("--vtk", self.vtk, &[Merge]),
@@ -177,12 +177,14 @@ impl Options {
             ("--compress", self.compress != Compress::default(), &[Merge, Verify, Inspect]),
             ("--chunks", self.chunks != Chunks::default(), &[Merge, Verify, Inspect]),
             ("--through-libhdf5", self.through_libhdf5, &[Merge, Verify, Open]),
-            ("--skip", !self.skip.is_empty(), &[Merge, Inspect, Open]),
+            ("--skip", !self.skip.is_empty(), &[Merge, VerifyAll, Inspect, Open]),
             ("--check-ghosts", self.check_ghosts, &[Inspect]),
             ("a flag that places or selects data", reads_parts, &[Merge, Verify, Inspect, Open]),
             ("--suggest-layout", self.suggest_layout, &[Inspect]),
         ];
-        match uses.iter().find(|(_, is_set, users)| *is_set && !users.contains(&operation)) {
+        let takes =
+            |users: &[Operation]| users.contains(&operation) || operation == VerifyAll && users.contains(&Verify);
+        match uses.iter().find(|(_, is_set, users)| *is_set && !takes(users)) {
             Some((flag, ..)) => {
                 Err(Error::usage(format_args!("{flag} is not an option of {}", crate::base::words::variant(operation))))
             }
@@ -197,6 +199,8 @@ impl Options {
 pub(crate) enum Operation {
     Merge,
     Verify,
+    #[serde(rename = "verify")]
+    VerifyAll,
     Inspect,
     Open,
     Restore,

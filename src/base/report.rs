@@ -1,7 +1,7 @@
 //! What a call has done.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -54,6 +54,32 @@ pub struct Report {
     pub seconds: f64,
 }
 
+impl Report {
+    /// The report of a set about which nothing is known.
+    pub(crate) fn empty(output: &Path, status: Status) -> Self {
+        Self {
+            output: output.to_owned(),
+            status,
+            convention: String::new(),
+            step: None,
+            parts: 0,
+            datasets: 0,
+            bytes: 0,
+            raw_chunks: 0,
+            proved_complete: false,
+            missing: Missing::default(),
+            differing: Vec::new(),
+            warnings: Vec::new(),
+            notes: Vec::new(),
+            verified: false,
+            deleted: 0,
+            undo_bytes: 0,
+            restored: 0,
+            seconds: 0.0,
+        }
+    }
+}
+
 /// What was done with a set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -71,6 +97,8 @@ pub enum Status {
     Skipped,
     /// The parts that [`restore`](crate::restore) was asked for are on disk.
     Restored,
+    /// [`verify_all`](crate::verify_all) had nothing to compare, for the reason in its [warnings](Report::warnings).
+    Unchecked,
 }
 
 /// What a set lacks.

@@ -27,6 +27,14 @@ pub fn path(path: &Path) -> String {
     crate::base::text::printable(&path.to_string_lossy())
 }
 
+/// A message about an output that also names its folder, unless it does so already: a run may have a `dump.h5` in each.
+pub fn with_folder(output: &Path, message: &str) -> String {
+    match output.parent().is_none_or(|folder| message.contains(&path(folder))) {
+        true => message.to_owned(),
+        false => format!("{}: {message}", path(output)),
+    }
+}
+
 /// The word that JSON has for a variant of an enum, with spaces for underscores.
 pub fn variant(value: impl serde::Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or("none").replace('_', " ")

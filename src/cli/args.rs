@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::{AxisOrder, Chunks, Compress, Format, Options, Shard, Size};
+use crate::{AxisOrder, Chunks, Compress, Format, Options, Provenance, Shard, Size};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
@@ -23,10 +23,17 @@ Examples:
   h5stitch merge run/ --delete-inputs        and delete the parts, once verified
   h5stitch merge 'run/40.h5.*' -o 40.h5      one set";
 
+const VERIFY_EXAMPLES: &str = "\
+Examples:
+  h5stitch verify run/                 every merged file whose parts are still there
+  h5stitch verify 40.h5 'run/40.h5.*'  one file, against these parts";
+
 /// Merge one-file-per-rank HDF5 or netCDF output into one file, bit for bit
 ///
 /// A part is one rank's file, and a set is the parts of one dump. Each set is proved complete and consistent before
 /// anything is written, and its merged file gets its name only when it is whole.
+///
+/// Parts may be HDF5, netCDF-4 or classic netCDF (CDF-1, CDF-2 and CDF-5).
 #[derive(Parser)]
 #[command(name = "h5stitch", version, after_long_help = EXIT_CODES)]
 pub struct Arguments {
@@ -46,9 +53,13 @@ pub enum Command {
     /// the command again skips what is done and finishes the rest.
     #[command(after_help = EXAMPLES, after_long_help = format!("{EXAMPLES}\n\n{EXIT_CODES}"))]
     Merge(Merge),
-    /// Show a set's decomposition, its faults and the plan, or where a merged file came from
+    /// Show a run's series, each set's decomposition, faults and plan, or where a merged file came from
     Inspect(Inspect),
-    /// Compare a merged file with its parts, bit for bit
+    /// Compare a merged file, or every merged file of a run, with its parts, bit for bit
+    ///
+    /// In a run, each file that cannot be checked gets a warning. If none can be checked, the command fails. The
+    /// placement flags that a file was merged with need not be repeated.
+    #[command(after_help = VERIFY_EXAMPLES)]
     Verify(Verify),
     /// Write deleted parts again, from a merged file and its undo record
     ///
@@ -194,11 +205,14 @@ struct Storing {
 
 #[derive(Args)]
 pub struct Verify {
-    /// The merged file. The placement flags that it was merged with need not be repeated
-    pub merged: PathBuf,
-    /// Its parts: files, quoted globs, a folder, or @FILE for a list
+    /// Folders or merged files, or one merged file and then its parts. Each may be a quoted glob, or @FILE for a list
     #[arg(required = true, value_name = "INPUT")]
     pub inputs: Vec<PathBuf>,
+    /// The folder that the run was merged into
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
+    #[command(flatten)]
+    skipping: Skipping,
     #[command(flatten)]
     reading: Reading,
 }
@@ -318,6 +332,16 @@ impl Inspect {
 
 impl Verify {
     pub fn options(&self, scan_helper: Vec<OsString>) -> Options {
-        self.reading.options(scan_helper)
+        let mut options = self.reading.options(scan_helper);
+        assign!(options = self; output_dir);
+        assign!(options = self.skipping; skip);
+        options
+    }
+
+    /// `None` if the inputs are a run: they start with a folder, or name no parts.
+    pub fn merged_file_and_parts(&self) -> Option<(&PathBuf, &[PathBuf])> {
+        let (first, rest) = self.inputs.split_first().filter(|(first, _)| !first.is_dir())?;
+        let names_parts = !rest.is_empty() && !self.inputs.iter().all(|file| Provenance::is_in(file));
+        names_parts.then_some((first, rest))
     }
 }

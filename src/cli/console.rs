@@ -263,7 +263,8 @@ impl Progress for Console {
                 lock(&self.told).insert(report.output.clone(), (report.notes.len(), report.warnings.len()));
                 lines::of_holes(report).into_iter().for_each(|warning| self.say(warning));
                 report.warnings.iter().for_each(|text| self.say(lines::of_warning(&report.output, text)));
-                if !self.reporting.quiet {
+                // The warning has said all about a file that was not checked.
+                if !self.reporting.quiet && report.status != Status::Unchecked {
                     self.say(lines::of_set(report, self.reporting.verbose > 0));
                     report.notes.iter().for_each(|text| self.say(format_args!("  {}", printable(text))));
                 }

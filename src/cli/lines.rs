@@ -17,6 +17,7 @@ pub fn of_set(report: &Report, verbose: bool) -> String {
         Status::Planned => "would be merged from",
         Status::Verified => "the same, bit for bit, as",
         Status::Restored => return of_restore(report),
+        Status::Unchecked => return format!("{}: not checked", words::path(&report.output)),
         Status::Skipped => return format!("{}: left alone", words::path(&report.output)),
     };
     let (parts, datasets) = (count(report.parts, "part"), count(report.datasets, "dataset"));
@@ -46,13 +47,8 @@ fn of_restore(report: &Report) -> String {
     }
 }
 
-/// Names the set's folder, unless the error does: a run may have a `dump.h5` in each.
 pub fn of_failure(output: &Path, error: &Error) -> String {
-    let text = error.to_string();
-    match output.parent().is_none_or(|folder| text.contains(&words::path(folder))) {
-        true => format!("error: {text}"),
-        false => format!("error: {}: {text}", words::path(output)),
-    }
+    format!("error: {}", words::with_folder(output, &error.to_string()))
 }
 
 pub fn of_warning(output: &Path, warning: &str) -> String {
@@ -90,6 +86,8 @@ pub fn of_run(sets: &[Outcome], seconds: f64) -> String {
         (with(Status::Planned).count(), "to merge"),
         (with(Status::AlreadyMerged).count(), "already merged"),
         (with(Status::Restored).count(), "restored"),
+        (with(Status::Verified).count(), "verified"),
+        (with(Status::Unchecked).count(), "not checked"),
         (with(Status::Skipped).count(), "left alone"),
         (sets.len() - reports().count() - stopped, "failed"),
         (stopped, "not finished"),

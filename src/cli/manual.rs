@@ -1,9 +1,19 @@
-//! Shell completions and the man page, both made from the definition of the command line.
+//! What the command says about itself: its version, and the completions and man page that follow from its flags.
 
 use clap::CommandFactory;
 use clap_mangen::Man;
 
 use super::args::Arguments;
+
+/// What a bug report needs to know about this build.
+pub fn version() -> String {
+    let (major, minor, patch) = crate::format::libhdf5_version();
+    let origin = if cfg!(feature = "static") { "built in" } else { "from the system" };
+    let features = [("cli", true), ("mpi", cfg!(feature = "mpi")), ("static", cfg!(feature = "static"))];
+    let features: Vec<_> = features.into_iter().filter_map(|(name, is_on)| is_on.then_some(name)).collect();
+    let (ours, features) = (env!("CARGO_PKG_VERSION"), features.join(", "));
+    format!("h5stitch {ours}\nlibhdf5 {major}.{minor}.{patch}, {origin}\nfeatures: {features}\n")
+}
 
 pub fn completions(shell: clap_complete::Shell) -> Vec<u8> {
     let mut script = Vec::new();

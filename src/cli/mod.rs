@@ -26,6 +26,9 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, program: Vec<OsString>
         Ok(arguments) => arguments,
         // A launcher would end the first copy, before it has printed, if another failed.
         Err(_) if !launch::is_first() => return 0,
+        Err(error) if error.kind() == clap::error::ErrorKind::DisplayVersion => {
+            return console::print(manual::version(), 0);
+        }
         Err(error) => return console::explain_usage(error, Reporting::guess(&words)),
     };
     match arguments.command {
@@ -56,10 +59,13 @@ fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> u8 {
                 None => shared_or_alone!(launch.merge_all or crate::merge_all, inputs, options, console),
             })
         }
-        Command::Verify(verify @ Verify { merged, inputs, .. }) => {
-            let result =
-                shared_or_alone!(launch.verify or crate::verify, merged, inputs, &verify.options(helper), console);
-            console.conclude(console.single(merged, result))
+        Command::Verify(verify @ Verify { inputs, .. }) => {
+            let options = &verify.options(helper);
+            console.conclude(match verify.merged_file_and_parts() {
+                Some((merged, parts)) => console
+                    .single(merged, shared_or_alone!(launch.verify or crate::verify, merged, parts, options, console)),
+                None => shared_or_alone!(launch.verify_all or crate::verify_all, inputs, options, console),
+            })
         }
         Command::Inspect(inspect @ Inspect { inputs, svg, .. }) if launch.voice.speaks() => {
             match crate::inspect(inputs, &inspect.options(helper), console) {

@@ -27,6 +27,8 @@ pub use self::open::{OpenDataset, OpenFile};
 pub use self::output::Output;
 use crate::base::error::Result;
 use crate::model::Array;
+#[cfg(feature = "cli")]
+pub use ::hdf5::library_version as libhdf5_version;
 
 /// One attribute of the root group, without scanning the rest.
 pub fn root_attribute(path: &Path, name: &str) -> Result<Option<Array>> {

@@ -160,6 +160,23 @@ impl Job {
         })
     }
 
+    /// As [`crate::verify_all`]. All ranks share each file.
+    ///
+    /// # Errors
+    /// Those of [`crate::verify_all`] on any rank, or [`ErrorKind::Internal`] if the job [is broken](Self::is_broken).
+    pub fn verify_all(
+        &mut self,
+        inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+        options: &Options,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Outcome>> {
+        let (inputs, options) = (paths(inputs), self.own_share(options));
+        self.run(digest(("verify_all", &inputs, common(&options))), progress, move |progress, team| {
+            options.check_for(Operation::VerifyAll)?;
+            merge::verify_all(&inputs, &options, progress, team)
+        })
+    }
+
     /// As [`doctor::examine`], from every rank, and with the probes of what ranks see of each other.
     ///
     /// # Errors

@@ -82,6 +82,10 @@ int h5stitch_merge(const char *const *inputs, size_t count, const char *output, 
 // Compares a merged file with its parts, bit for bit.
 int h5stitch_verify(const char *merged, const char *const *inputs, size_t count, const char *options);
 
+// Compares every merged file among the inputs with its parts. One that cannot be compared has the status "unchecked" in
+// `h5stitch_report`. The status is that of the first file that fails, or `H5STITCH_INCOMPLETE` if none was compared.
+int h5stitch_verify_all(const char *const *inputs, size_t count, const char *options);
+
 // Writes deleted parts again, from the merged files among the inputs and their undo records. They go beside each merged
 // file or under `output_dir`, and no file is replaced. The status is that of the first set that fails.
 int h5stitch_restore(const char *const *inputs, size_t count, const char *options);

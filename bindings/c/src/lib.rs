@@ -61,6 +61,21 @@ pub unsafe extern "C" fn h5stitch_verify(
     })
 }
 
+/// Compares every merged file among the inputs with its parts. One that cannot be compared has the status "unchecked" in
+/// `h5stitch_report`. The status is that of the first file that fails, or `H5STITCH_INCOMPLETE` if none was compared.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5stitch_verify_all(
+    inputs: *const *const c_char,
+    count: usize,
+    options: *const c_char,
+) -> c_int {
+    conclude_all(|progress| {
+        // SAFETY: the header requires `count` strings at `inputs`, and a string or NULL for `options`.
+        let (inputs, options) = unsafe { Call::new(inputs, count, options) }?.with_helper()?;
+        h5stitch::verify_all(inputs, &options, progress)
+    })
+}
+
 /// Writes deleted parts again, from the merged files among the inputs and their undo records. They go beside each merged
 /// file or under `output_dir`, and no file is replaced. The status is that of the first set that fails.
 #[unsafe(no_mangle)]

@@ -78,6 +78,7 @@ __all__ = [
     "restore",
     "series",
     "verify",
+    "verify_all",
 ]
 
 
@@ -127,6 +128,14 @@ def _each_set(
 def verify(merged: Path, inputs: Inputs, *, progress: Progress | None = None, **options: Unpack[Options]) -> Report:
     """Compares a merged file with its parts, bit for bit, and raises MismatchError at the first difference."""
     return Report(_native.verify(call(inputs, options, progress), path_text(merged)))
+
+
+def verify_all(inputs: Inputs, *, progress: Progress | None = None, **options: Unpack[Options]) -> Sets[Report]:
+    """Compares every merged file of a run with its parts. Errors are as in `merge_all`.
+
+    What cannot be compared has the status "unchecked", and a warning says why. If nothing can, it raises.
+    """
+    return _each_set(_native.verify_all, inputs, options, progress)
 
 
 def inspect(inputs: Inputs, **options: Unpack[Options]) -> Sets[Inspection]:

@@ -36,7 +36,7 @@ class Report(Record):
     """The account of one set."""
 
     output: str
-    status: Literal["merged", "already_merged", "planned", "verified", "skipped", "restored"]
+    status: Literal["merged", "already_merged", "planned", "verified", "skipped", "restored", "unchecked"]
     convention: str
     step: str | None
     parts: int

@@ -58,6 +58,11 @@ mod _native {
         record(py, &call.run(py, |inputs, options, watch| h5stitch::verify(&merged, inputs, options, watch))?)
     }
 
+    #[pyfunction]
+    fn verify_all<'py>(py: Python<'py>, call: Call) -> PyResult<Bound<'py, PyList>> {
+        results(py, &call.run(py, |inputs, options, watch| h5stitch::verify_all(inputs, options, watch))?)
+    }
+
     /// For each set its record, its text and its picture.
     #[pyfunction]
     fn inspect<'py>(py: Python<'py>, call: Call) -> PyResult<Vec<(Bound<'py, PyAny>, String, String)>> {

@@ -192,9 +192,19 @@ fn read_list(input: &Path) -> Result<Vec<PathBuf>> {
     };
     let bytes = std::fs::read(if list == Path::new("-") { Path::new("/dev/stdin") } else { &list });
     let bytes = bytes.map_err(|cause| Error::unreadable(&list, cause))?;
-    if bytes.contains(&0) {
+    // Without a byte-order mark, the lines are the very bytes of the names.
+    let lines = match encoding_rs::Encoding::for_bom(&bytes) {
+        Some((encoding, _)) => encoding.decode_with_bom_removal(&bytes).0.into_owned(),
+        None => text::from_bytes(&bytes),
+    };
+    if lines.contains('\0') {
         return Err(Error::usage(format_args!("{} is not a list of names, one per line", list.display())).about(&list));
     }
-    let lines = text::from_bytes(&bytes);
-    Ok(lines.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim().is_empty()).map(text::to_path).collect())
+    Ok(lines.split(['\n', '\r']).filter(|line| !line.trim().is_empty()).map(listed_name).collect())
+}
+
+/// Fortran pads its lines with blanks. They belong to the name only if there is such a file.
+fn listed_name(line: &str) -> PathBuf {
+    let (exact, trimmed) = (text::to_path(line), line.trim());
+    if trimmed.len() == line.len() || exact.exists() { exact } else { text::to_path(trimmed) }
 }

@@ -21,7 +21,7 @@ pub use inputs::Listing;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 pub use siblings::step_key;
-use skip::Skip;
+pub use skip::Skip;
 pub use survey::{Survey, is_whole_or_damaged, survey, with_witness};
 
 use crate::base::error::{Error, ErrorKind, Result};
@@ -63,6 +63,9 @@ pub struct FoundRun {
     pub stray_parts: usize,
     /// How many of `files` were left alone for `--skip`.
     pub skipped: usize,
+    /// The deepest folder that holds all inputs.
+    #[serde(with = "crate::base::text::path")]
+    pub root: PathBuf,
 }
 
 impl FoundSet {
@@ -214,7 +217,14 @@ pub fn find_sets(inputs: &[PathBuf], session: &Session) -> Result<FoundRun> {
     sets.extend(faults.chain(leftovers.stray_parts).map(FoundSet::failed));
     sets.sort_by_cached_key(|set| names::natural_order(&set.output));
     sets.iter().for_each(|set| log::debug!("{} is made from {} of the inputs", set.output.display(), set.parts.len()));
-    Ok(FoundRun { sets, files, passed_over: leftovers.passed_over, stray_parts, skipped: skipped.len() })
+    Ok(FoundRun {
+        sets,
+        files,
+        passed_over: leftovers.passed_over,
+        stray_parts,
+        skipped: skipped.len(),
+        root: listing.root(),
+    })
 }
 
 fn output_is_skipped(file: &Path) -> Error {

@@ -68,6 +68,7 @@ impl fmt::Display for Cells {
 }
 
 /// A plane through a decomposition.
+#[derive(Clone)]
 pub(super) struct Layer {
     /// The axis that runs down, unless only one is cut.
     pub down: Option<usize>,
@@ -77,6 +78,13 @@ pub(super) struct Layer {
 }
 
 impl Layer {
+    /// For slabs, the same plane with the longest axis that is not cut as its second one.
+    pub fn with_two_axes(&self, shape: &[u64]) -> Option<Self> {
+        let uncut = (0..shape.len()).rev().filter(|&axis| axis != self.across).max_by_key(|&axis| shape[axis]);
+        let other = self.down.or(uncut)?;
+        Some(Self { down: Some(other.min(self.across)), across: other.max(self.across), at: self.at.clone() })
+    }
+
     pub fn shows(&self, cells: &Cells) -> bool {
         self.at.iter().all(|&(axis, at)| (cells.start[axis]..cells.end[axis]).contains(&at))
     }

@@ -3,6 +3,7 @@
 mod decomposition;
 mod drawing;
 mod ghosts;
+mod overview;
 mod picture;
 mod summary;
 
@@ -40,6 +41,8 @@ pub struct Inspection {
     /// The merged file, which need not exist.
     #[serde(with = "crate::base::text::path")]
     pub output: PathBuf,
+    /// The [name of its time series](crate::series::Series::name). `None` if it was not found as a dump of a run.
+    pub series: Option<String>,
     /// The convention that places the pieces. `None` without parts, or if they cannot be placed.
     pub convention: Option<String>,
     /// The step or time of the dump, if the convention knows it.
@@ -137,22 +140,27 @@ pub fn inspect(
     options.check_for(Operation::Inspect)?;
     let (inputs, session) = (crate::ops::paths(inputs), Session::new(options, progress)?);
     let run = discover::find_sets(&inputs, &session)?;
-    let sets = if run.sets.len() == run.stray_parts {
-        vec![discover::named_set(&inputs, &session)?]
+    let (series, sets) = if run.sets.len() == run.stray_parts {
+        (vec![None], vec![discover::named_set(&inputs, &session)?])
     } else {
         progress.passed_over(&run.passed_over);
-        run.sets
+        (overview::series_names(&run.sets, &run.root, &session), run.sets)
     };
     progress.found(sets.len());
-    let one = |set: &FoundSet| {
-        let mut inspection = Inspection { output: set.output.clone(), ..Inspection::default() };
+    let one = |(set, series): (&FoundSet, Option<String>)| {
+        let mut inspection = Inspection { output: set.output.clone(), series, ..Inspection::default() };
         inspection.error = caught(|| inspection.examine(set, &session)).err();
         progress::check(progress).map(|()| inspection)
     };
-    sets.iter().map(one).collect()
+    sets.iter().zip(series).map(one).collect()
 }
 
 impl Inspection {
+    /// The size of all datasets, uncompressed.
+    fn bytes(&self) -> u64 {
+        self.datasets.iter().map(|dataset| dataset.bytes).fold(0, u64::saturating_add)
+    }
+
     /// Fills in as much as can be known, even if it then returns an error.
     fn examine(&mut self, set: &FoundSet, session: &Session) -> Result<()> {
         self.provenance = Provenance::read(&set.output).ok().flatten();

@@ -12,6 +12,9 @@ const MOST_SETS: usize = 12;
 const MOST_DECOMPOSITIONS: usize = 4;
 const MOST_LAYERS: usize = 12;
 const WIDTH: f64 = 960.0;
+const TALLEST: f64 = 480.0;
+/// In a layer that is thinner than this, the pieces cannot be told apart.
+const THINNEST: f64 = 24.0;
 const MARGIN: f64 = 20.0;
 /// Room beside a layer for the indices.
 const GUTTER: f64 = 50.0;
@@ -65,6 +68,28 @@ struct Frame {
     height: f64,
 }
 
+/// How large each layer of a decomposition is drawn, and how many stand side by side.
+#[derive(Clone, Copy)]
+struct PanelSize {
+    width: f64,
+    height: f64,
+    abreast: usize,
+}
+
+impl PanelSize {
+    /// The largest that fits, with square cells.
+    fn to_scale(shape: &[u64], layer: &Layer, abreast: usize) -> Self {
+        let (rows, columns) = (layer.down.map_or(1, |down| shape[down]) as f64, shape[layer.across] as f64);
+        let cell = (room(abreast) / columns).min(TALLEST / rows);
+        Self { width: columns * cell, height: rows * cell, abreast }
+    }
+}
+
+/// The width that each of so many layers in a row may take.
+fn room(abreast: usize) -> f64 {
+    (WIDTH - 2.0 * MARGIN) / abreast as f64 - GUTTER
+}
+
 /// XML allows neither control characters nor the last two of the basic plane.
 fn escaped(text: &str) -> String {
     let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
@@ -115,21 +140,42 @@ impl Picture {
     fn decomposition(&mut self, decomposition: &Decomposition, stale: &[&Cells]) {
         self.line("", &decomposition.caption());
         let (layers, all) = decomposition.layers(stale, MOST_LAYERS);
-        let abreast = layers.len().clamp(1, 3);
-        let room = (WIDTH - 2.0 * MARGIN) / abreast as f64;
+        let Some(first) = layers.first() else { return };
+        let shape = &decomposition.shape;
+        let planes: Option<Vec<Layer>> = layers.iter().map(|layer| layer.with_two_axes(shape)).collect();
+        let is_legible = |size: &PanelSize| size.width.min(size.height) >= THINNEST;
+        let to_scale = |plane: &Layer, abreast: usize| PanelSize::to_scale(shape, plane, abreast);
+        let sizes = |planes: &[Layer]| (1..=planes.len().min(3)).rev().map(|n| to_scale(&planes[0], n)).collect_vec();
+        match planes.and_then(|planes| Some((sizes(&planes).into_iter().find(is_legible)?, planes))) {
+            Some((size, planes)) => self.panels(decomposition, &planes, stale, size),
+            // A list of particles is a strip whose length alone means anything.
+            None if first.down.is_none() => {
+                self.panels(decomposition, &layers, stale, PanelSize { width: room(1), height: 40.0, abreast: 1 });
+            }
+            None => {
+                let size = to_scale(first, 1);
+                self.panels(decomposition, &layers, stale, size);
+                let stretch = (4.0 * THINNEST / size.width.min(size.height)).ceil();
+                let (axis, size) = match first.down.filter(|_| size.height < size.width) {
+                    Some(down) => (down, PanelSize { height: size.height * stretch, ..size }),
+                    None => (first.across, PanelSize { width: size.width * stretch, ..size }),
+                };
+                self.line("fill=\"#666\"", &format!("The same, with axis {axis} stretched {stretch} times"));
+                self.panels(decomposition, &layers, stale, size);
+            }
+        }
+        self.omit(all - layers.len(), "other layer");
+    }
+
+    fn panels(&mut self, decomposition: &Decomposition, layers: &[Layer], stale: &[&Cells], size: PanelSize) {
+        let PanelSize { width, height, abreast } = size;
         for row in layers.chunks(abreast) {
-            let length = |axis: usize| decomposition.shape[axis] as f64;
-            // To scale, unless that would be a sliver.
-            let aspect = row[0].down.map(|down| (length(down) / length(row[0].across)).clamp(0.25, 2.0));
-            let width = (room - GUTTER).min(aspect.map_or(WIDTH, |aspect| 480.0 / aspect));
-            let height = aspect.map_or(40.0, |aspect| width * aspect);
             for (index, layer) in row.iter().enumerate() {
-                let frame = Frame { x: MARGIN + GUTTER + room * index as f64, y: self.top + 36.0, width, height };
-                self.layer(decomposition, layer, stale, frame);
+                let x = MARGIN + GUTTER + (room(abreast) + GUTTER) * index as f64;
+                self.layer(decomposition, layer, stale, Frame { x, y: self.top + 36.0, width, height });
             }
             self.top += height + 46.0;
         }
-        self.omit(all - layers.len(), "other layer");
     }
 
     fn layer(&mut self, decomposition: &Decomposition, layer: &Layer, stale: &[&Cells], frame: Frame) {

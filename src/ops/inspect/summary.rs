@@ -5,7 +5,7 @@ use std::fmt;
 use itertools::Itertools;
 
 use super::decomposition::by_interest;
-use super::{DatasetSummary, Decomposition, GhostCheck, Inspection, drawing};
+use super::{DatasetSummary, Decomposition, GhostCheck, Inspection, drawing, overview};
 use crate::base::options::Size;
 use crate::base::report::Missing;
 use crate::base::text::printable;
@@ -16,7 +16,8 @@ use crate::ops::provenance::Provenance;
 const MOST_LAYERS: usize = 4;
 const MOST_GHOST_FAULTS: usize = 40;
 
-/// The reports of several sets. One that has the datasets and the decomposition of an earlier one only says so.
+/// The reports of several sets, after an overview. One that has the datasets and the decomposition of an earlier one
+/// only says so.
 ///
 /// A suggested layout must be all of the text to be usable as a file, so the first stands for the rest.
 pub fn text(inspections: &[Inspection]) -> String {
@@ -24,11 +25,11 @@ pub fn text(inspections: &[Inspection]) -> String {
         return layout;
     }
     let mut first = HashMap::default();
-    let mut reports = inspections.iter().map(|inspection| {
+    let reports = inspections.iter().map(|inspection| {
         let earliest = *first.entry((&inspection.datasets, &inspection.decompositions)).or_insert(inspection);
         Page::of(inspection, Some(earliest).filter(|&earliest| !std::ptr::eq(earliest, inspection)))
     });
-    reports.join("\n")
+    (inspections.len() > 1).then(|| overview::text(inspections)).into_iter().chain(reports).join("\n")
 }
 
 impl fmt::Display for Inspection {
@@ -67,6 +68,15 @@ fn completeness(missing: &Missing, is_proved: bool) -> String {
     }
 }
 
+/// Rows under their titles, in aligned columns.
+pub(super) fn table<const N: usize>(titles: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    let rows = std::iter::once(titles.map(String::from)).chain(rows).collect_vec();
+    // One long compound type must not push all other rows apart.
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).filter(|&width| width <= 48).max();
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    rows.iter().map(|row| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).join("  ")).collect()
+}
+
 /// The text about one set. Its lines are indented, and users' text cannot break them.
 struct Page(String);
 
@@ -77,8 +87,7 @@ impl Page {
         if set.convention.is_some() {
             page.field("ranks", rank_ranges(set.parts.iter().filter_map(|part| part.rank)));
             page.field("complete", completeness(&set.missing, set.proved_complete));
-            let bytes = set.datasets.iter().fold(0_u64, |total, dataset| total.saturating_add(dataset.bytes));
-            page.field("size", format_args!("{} in {}", Size(bytes), count(set.datasets.len(), "dataset")));
+            page.field("size", format_args!("{} in {}", Size(set.bytes()), count(set.datasets.len(), "dataset")));
             page.field("by rank", listed(set.differing.iter()));
             page.field("dropped", listed(set.dropped.iter()));
             set.notes.iter().for_each(|note| page.field("note", note));
@@ -121,14 +130,8 @@ impl Page {
         };
         let has_chunks = datasets.iter().any(|dataset| dataset.chunks.is_some());
         let titles = ["dataset", "shape", "type", "placement", "route", if has_chunks { "storage" } else { "" }];
-        let rows = std::iter::once(titles.map(String::from)).chain(datasets.iter().map(row)).collect_vec();
-        // One long compound type must not push all other rows apart.
-        let width =
-            |column: usize| rows.iter().map(|row| row[column].chars().count()).filter(|&width| width <= 48).max();
-        let widths: [usize; 6] = std::array::from_fn(|column| width(column).unwrap_or(0));
         self.line("");
-        rows.iter()
-            .for_each(|row| self.line(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).join("  ")))
+        table(titles, datasets.iter().map(row)).iter().for_each(|line| self.line(line))
     }
 
     /// Draws the most telling one, and another only for a kind of fault that this one lacks.

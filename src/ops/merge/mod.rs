@@ -14,6 +14,7 @@ mod receipt;
 mod schedule;
 mod set;
 mod skip;
+mod verify_run;
 mod write;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ use itertools::Itertools;
 use kept_scans::KeptScans;
 use needs::NeededFiles;
 use set::{SetMerge, Surroundings};
+pub use verify_run::verify_all;
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::names;

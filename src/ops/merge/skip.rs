@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::decision::MAY_GROW;
 use super::set::SetMerge;
 use crate::base::error::{Error, Result};
-use crate::base::report::{Missing, Outcome, Report, Status};
+use crate::base::report::{Outcome, Report, Status};
 use crate::base::team::{Phase, Team};
 use crate::base::{progress, sys};
 use crate::format::scan;
@@ -42,24 +42,10 @@ pub fn check(run: &SetMerge, parts: &[Part]) -> Result<Option<Report>> {
     }
     let reason = run.team.lead(Phase::Plan, || Ok(find_reason()))?;
     Ok(reason.map(|reason| Report {
-        output: output.clone(),
-        status: Status::Skipped,
         convention: session.conventions.detect(parts).map_or("", |convention| convention.name()).into(),
-        step: None,
         parts: parts.len(),
-        datasets: 0,
-        bytes: 0,
-        raw_chunks: 0,
-        proved_complete: false,
-        missing: Missing::default(),
-        differing: Vec::new(),
-        warnings: Vec::new(),
         notes: vec![reason],
-        verified: false,
-        deleted: 0,
-        undo_bytes: 0,
-        restored: 0,
-        seconds: 0.0,
+        ..Report::empty(output, Status::Skipped)
     }))
 }
 

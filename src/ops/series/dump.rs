@@ -34,7 +34,12 @@ pub struct Dump {
 impl Dump {
     /// A dump of which only the merged file is wanted.
     pub(crate) fn merged(file: PathBuf) -> Self {
-        Self { set: FoundSet::new(file, Vec::new()).into(), witnesses: Vec::new(), number: None }
+        Self::of(FoundSet::new(file, Vec::new()))
+    }
+
+    /// A dump that has no witnesses.
+    pub(crate) fn of(set: FoundSet) -> Self {
+        Self { set: set.into(), witnesses: Vec::new(), number: None }
     }
 
     pub(super) fn numbered(self, number: Option<u64>) -> Self {
