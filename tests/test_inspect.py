@@ -117,7 +117,7 @@ def test_a_run_starts_with_its_series_and_their_faults(tmp_path):
         Dump(tmp_path / "run", step, 2, "slice_{step}.h5.{rank}")
     run("merge", "run/8.h5.*", "--delete-inputs", cwd=tmp_path)
     dumps[1].parts[2].unlink()
-    overview = run("inspect", "run", "lost*", code=INCOMPLETE, cwd=tmp_path).stdout.split("\n\n")[0].splitlines()
+    overview = run("inspect", "run", "run/lost*", code=INCOMPLETE, cwd=tmp_path).stdout.split("\n\n")[0].splitlines()
     assert overview[:5] == [
         "5 dumps in 2 series, 2 faults",
         "  series      convention  dumps  merged  faulty  with warnings  parts  size",
@@ -126,7 +126,7 @@ def test_a_run_starts_with_its_series_and_their_faults(tmp_path):
         "  faults in *.h5",
     ]
     assert overview[5].startswith("    run/9.h5") and "rank 2 of 4 is missing" in overview[5]
-    assert overview[6:] == ["  faults outside any series", "    no file matches lost*"]
+    assert overview[6:] == ["  faults outside any series", "    no file matches run/lost*"]
     series = [one["series"] for one in document("inspect", tmp_path / "run", code=INCOMPLETE)["sets"]]
     assert series == ["*.h5"] * 3 + ["slice_*.h5"] * 2
 

@@ -32,7 +32,7 @@ def dumps(tmp_path):
 def test_real_runs(tmp_path, sample):
     folder = shutil.copytree(TESTDATA / sample, tmp_path / "run")
     assert "cannot be checked" in unchanged_by(folder, "verify", folder, code=INCOMPLETE)
-    merged = {Path(one["output"]).name for one in document("merge", folder)["sets"]}
+    merged = {Path(one["output"]).name for one in document("merge", folder, "--finished")["sets"]}
     assert statuses(folder) == dict.fromkeys(merged, "verified")
 
 

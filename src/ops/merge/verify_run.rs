@@ -143,7 +143,7 @@ fn action_for_merged_file(set: &FoundSet) -> Option<Action> {
 fn action_for_parts(set: &FoundSet) -> Action {
     let reason = match &set.fault {
         Some(fault) => return Action::Fail(fault.clone()),
-        None if set.output.exists() => "h5stitch did not write it",
+        None if set.output.exists() => "it exists, but h5stitch did not merge it",
         None => "its parts have not been merged",
     };
     let report = Report { parts: set.parts.len(), ..Report::empty(&set.output, Status::Unchecked) };
