@@ -356,6 +356,12 @@ def test_a_kill_at_each_change_of_a_restore(folder, dump, deleted, log):
         assert [part.read_bytes() for part in dump.parts] == deleted and not temporary_files(folder), call
 
 
+def test_a_restore_takes_no_lock(dump, deleted, log, monkeypatch):
+    monkeypatch.setenv("HDF5_USE_FILE_LOCKING", "TRUE")
+    restore_with(dump, log, ["flock", "fcntl"], code=0)
+    assert not [call for call in faults.calls(log) if call.name == "flock" or "SETLK" in call.text]
+
+
 def test_a_signal_cleans_up_after_a_restore(folder, dump, deleted, log):
     restore_with(dump, log, "fsync", "signal=TERM:delay_exit=300ms:when=1", code=128 + signal.SIGTERM)
     assert names(folder) == [dump.output.name]

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{Fault, locked};
 use crate::base::sys;
@@ -194,6 +194,15 @@ impl Backing {
             Some((memory, place)) if *memory == (bytes.as_ptr().addr(), bytes.len()) => *place = Some(offset),
             _ if state.failure.is_some() => {}
             _ => state.failure = self.with_file(|file| file.write_all_at(bytes, offset)).err(),
+        }
+    }
+
+    /// Closes an output that libhdf5 has closed with the given result. A failed write explains whatever went wrong.
+    pub fn close_output(self: Arc<Self>, closed: Result<(), Fault>) -> Result<(), Fault> {
+        self.state().failure.as_ref().map_or(closed, |cause| Err(cause.to_string()))?;
+        match Arc::into_inner(self).map(|backing| backing.role) {
+            Some(Role::Output(file)) => sys::close(file).map_err(|cause| cause.to_string()),
+            _ => Err("libhdf5 still has it open".into()),
         }
     }
 

@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 use hdf5_sys::h5::herr_t;
 use hdf5_sys::h5ac::{H5AC__CURR_CACHE_CONFIG_VERSION, H5AC_cache_config_t};
 use hdf5_sys::h5c::H5C_cache_decr_mode;
-use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5F_ACC_TRUNC, H5F_libver_t, H5Fcreate, H5Fopen};
+use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5F_ACC_RDWR, H5F_ACC_TRUNC, H5F_libver_t, H5Fcreate, H5Fopen};
 use hdf5_sys::h5fd::H5FDregister;
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::{
@@ -60,6 +60,11 @@ pub fn open_file(path: &Path, backing: &Arc<Backing>) -> Result<Id, Fault> {
     static ACCESS: OnceLock<Result<Id, Fault>> = OnceLock::new();
     let access = ACCESS.get_or_init(input_access_list).as_ref()?;
     offer(path, backing, |name| unchecked!(H5Fopen(name.as_ptr(), H5F_ACC_RDONLY, access.0)))
+}
+
+pub fn open_to_update(path: &Path, backing: &Arc<Backing>) -> Result<Id, Fault> {
+    let access = access_list()?;
+    offer(path, backing, |name| unchecked!(H5Fopen(name.as_ptr(), H5F_ACC_RDWR, access.0)))
 }
 
 /// The format is that of HDF5 1.8, which every reader in use opens and which allows attributes over 64 KiB.

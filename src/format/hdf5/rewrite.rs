@@ -1,31 +1,29 @@
 //! Replaces chunks in an existing file.
 
+use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
 use hdf5_sys::h5d::{H5Dget_space, H5Dopen2, H5Dwrite_chunk};
-use hdf5_sys::h5f::{H5F_ACC_RDWR, H5Fopen};
-use hdf5_sys::h5p::{H5P_CLS_FILE_ACCESS, H5P_DEFAULT, H5Pcreate};
+use hdf5_sys::h5p::H5P_DEFAULT;
 
+use super::backing::{Backing, Role};
 use super::handle::{Id, call, open, to_c};
-use super::{Fault, compat, locked, space};
-use crate::base::text;
+use super::{Fault, driver, locked, space};
 
 pub struct ChunkRewriter {
     /// The dataset that was last written to. Declared before the file, so that it closes first.
     dataset: Option<(String, Id)>,
     file: Id,
+    backing: Arc<Backing>,
 }
 
 impl ChunkRewriter {
     pub fn open(path: &Path) -> Result<Self, Fault> {
-        locked(|| {
-            let access = open!(H5Pcreate(*H5P_CLS_FILE_ACCESS));
-            #[cfg(hdf5_1_14)]
-            call!(hdf5_sys::h5p::H5Pset_file_locking(access.0, false as _, true as _));
-            compat::allow_narrow_numbers(&access)?;
-            let file = open!(H5Fopen(to_c(&text::from_path(path))?.as_ptr(), H5F_ACC_RDWR, access.0));
-            Ok(Self { dataset: None, file })
-        })
+        let file = File::options().read(true).write(true).open(path).map_err(|cause| cause.to_string())?;
+        let length = file.metadata().map_err(|cause| cause.to_string())?.len();
+        let backing = Arc::new(Backing::new(Role::Output(file), length));
+        Ok(Self { dataset: None, file: locked(|| driver::open_to_update(path, &backing))?, backing })
     }
 
     /// Stores a chunk that is already filtered, in place of the one at `start`.
@@ -47,9 +45,11 @@ impl ChunkRewriter {
             ));
             Ok(())
         })
+        .map_err(|fault| self.backing.explain(fault))
     }
 
     pub fn close(self) -> Result<(), Fault> {
-        self.dataset.map_or(Ok(()), |(_, id)| id.close()).and_then(|()| self.file.close())
+        let closed = self.dataset.map_or(Ok(()), |(_, id)| id.close()).and_then(|()| self.file.close());
+        self.backing.close_output(closed)
     }
 }

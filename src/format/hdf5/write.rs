@@ -93,10 +93,6 @@ impl<'a> Writer<'a> {
     pub fn close(self) -> Result<(), Fault> {
         let mut datasets = self.datasets.into_inner().unwrap_or_else(PoisonError::into_inner).into_values();
         let closed = datasets.try_for_each(Id::close).and_then(|()| self.file.close());
-        self.backing.state().failure.as_ref().map_or(closed, |cause| Err(cause.to_string()))?;
-        match Arc::into_inner(self.backing).map(|backing| backing.role) {
-            Some(Role::Output(file)) => crate::base::sys::close(file).map_err(|cause| cause.to_string()),
-            _ => Err("libhdf5 still has it open".into()),
-        }
+        self.backing.close_output(closed)
     }
 }
