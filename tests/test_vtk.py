@@ -179,6 +179,12 @@ def test_a_rerun_extends_the_series_and_spares_other_files(tmp_path):
     assert [time for time, _ in steps(tmp_path / "series.vtkhdf")] == [0, 0.25, 0.5]
 
 
+def test_a_view_is_not_taken_for_a_part(tmp_path):
+    cholla_run(tmp_path, [0])
+    reports = [merge([f"{tmp_path}/0.*"], tmp_path / "0.h5", "--vtk") for _ in range(2)]
+    assert [report["status"] for report in reports] == ["merged", "already_merged"]
+
+
 def test_a_series_may_have_more_dumps_than_can_be_open(tmp_path):
     merge([TESTDATA / "cholla"], tmp_path / "0.h5")
     for step in range(1, 60):
@@ -193,3 +199,17 @@ ranges = [image.GetCellData().GetArray("density").GetRange() for _, image in ste
 assert ranges[1:] == [(step, step) for step in range(1, 60)]
 """
     subprocess.run([sys.executable, "-B", "-c", script], cwd=TESTDATA.parent / "tests", check=True)
+
+
+def test_dimension_scales_place_a_generic_field(tmp_path):
+    places, values = [np.arange(6) * 0.5, np.arange(4) + 7.0], np.random.default_rng(0).random((4, 6))
+    for path in write_blocks(tmp_path, {"u": values}, (1, 2)):
+        with h5py.File(path, "a") as part:
+            for axis, (name, line) in enumerate(zip("yx", places[::-1])):
+                start = part.attrs["global_offset"][axis]
+                part[name] = line[start : start + part["u"].shape[axis]]
+                part[name].make_scale(name)
+                part[name].attrs.update(global_offset=[start], global_shape=[len(line)])
+                part["u"].dims[axis].attach_scale(part[name])
+    run("merge", tmp_path, "--vtk")
+    assert_drawn_at(shown(tmp_path / "dump.vtkhdf"), "u", places, values.T)

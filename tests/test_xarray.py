@@ -58,6 +58,7 @@ def every_kind(tmp_path):
             part.createVariable("word", str)[...] = "alone"
             letters = np.array([b"ab", b"", b"cdefg"]).view("S1").reshape(3, 5)
             part.createVariable("chars", "S1", ["z", "letters"], fill_value=b"-")[:] = letters
+            part.createVariable("blank", "S1", ["z", "letters"], fill_value=b"\0")[:] = letters
             part.createVariable("text", "S1", ["z", "letters"])[:] = letters
             part["text"]._Encoding = "utf-8"
             packed = part.createVariable("packed", "i2", ["yt", "xt"], fill_value=-1, zlib=True, fletcher32=True)

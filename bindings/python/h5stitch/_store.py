@@ -144,7 +144,7 @@ def attributes(owner: Object) -> dict[str, Any]:
             continue
         value = stored[name]
         if name == "_FillValue" and isinstance(value, np.bytes_):
-            found[name] = value
+            found[name] = np.bytes_(value or b"\0")
         elif (plain := _attribute(value)) is not None:
             found[name] = plain
     return found

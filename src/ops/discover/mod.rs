@@ -27,8 +27,8 @@ pub use survey::{Survey, is_whole_or_damaged, survey, with_witness};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::names::{self, Numbering, RealFolders};
 use crate::base::{text, words};
-use crate::format::{Signature, signature};
-use crate::model::{HashMap, HashSet};
+use crate::format::{Signature, root_attribute, signature};
+use crate::model::{HashMap, HashSet, VIEW_OF};
 use crate::ops::provenance::Provenance;
 use crate::ops::session::Session;
 use crate::plan::Siblings;
@@ -88,8 +88,8 @@ pub fn one_set(inputs: &[PathBuf], output: &Path, session: &Session) -> Result<F
     if output.exists() && skip.matches(output) {
         return Err(output_is_skipped(output));
     }
-    named.retain(|file| !skip.matches(file));
-    found.retain(|file| !skip.matches(file));
+    named.retain(|file| !skip.matches(file) && !is_view(file));
+    found.retain(|file| !skip.matches(file) && !is_view(file));
     // On a rerun, a glob may match the output, or nothing since its parts have been deleted.
     let record = Provenance::read(output).ok().flatten();
     let merged = record.as_ref().map(Provenance::file_names).unwrap_or_default();
@@ -225,6 +225,11 @@ pub fn find_sets(inputs: &[PathBuf], session: &Session) -> Result<FoundRun> {
         skipped: skipped.len(),
         root: listing.root(),
     })
+}
+
+/// Whether `--vtk` wrote the file. On a rerun, the glob or the folder of the parts may hold it.
+fn is_view(file: &Path) -> bool {
+    file.extension().is_some_and(|end| end == "vtkhdf") && matches!(root_attribute(file, VIEW_OF), Ok(Some(_)))
 }
 
 fn output_is_skipped(file: &Path) -> Error {
