@@ -2,12 +2,14 @@
 
 import json
 
+import h5py
 import netCDF4
 import numpy as np
 import pytest
 from exodus_sets import BLOCK_IDS, Part, expected_variables, random_model, write_exodus
+from launcher import mpirun
 from package import h5stitch
-from support import INCOMPLETE, INCONSISTENT, MISMATCH, merge, refused, run
+from support import COMMAND, INCOMPLETE, INCONSISTENT, MISMATCH, merge, refused, run
 from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkIOExodus import vtkExodusIIReader
 
@@ -124,6 +126,56 @@ def test_an_unfinished_step_stays_marked(tmp_path):
     assert "may be unfinished" in merge(parts, tmp_path / "out.e")["warnings"][0]
     with netCDF4.Dataset(tmp_path / "out.e") as merged:
         assert merged.last_written_time == 0
+
+
+def test_variables_that_are_tied_to_their_dimensions_only_by_id(tmp_path):
+    model = random_model(3)
+    parts = write_exodus(tmp_path, model)
+    for path in parts:
+        with h5py.File(path, "a") as part:
+            for dataset in part.values():
+                dataset.attrs.pop("DIMENSION_LIST", None)
+    merge(parts, tmp_path / "out.e")
+    assert_merged(tmp_path / "out.e", model)
+
+
+def test_old_files_with_all_coordinates_and_nodal_variables_in_one_array(tmp_path):
+    model = random_model(3)
+    parts = write_exodus(tmp_path, model, "NETCDF3_CLASSIC")
+    for path in parts:
+        with netCDF4.Dataset(path, "a") as file:
+            part = Part(file, "i4")
+            part.add("coord", "num_dim num_nodes", [file[f"coord{axis}"][:] for axis in "xyz"])
+            part.add("vals_nod_var", "time_step num_nod_var num_nodes", file["vals_nod_var1"][:][:, None])
+    merge(parts, tmp_path / "out.e")
+    found, wanted = variables(tmp_path / "out.e"), expected_variables(model, by_id=True)
+    assert np.array_equal(found["coord"], [wanted[f"coord{axis}"] for axis in "xyz"])
+    assert np.array_equal(found["vals_nod_var"][:, 0], wanted["vals_nod_var1"])
+
+
+def test_a_variable_that_a_rank_does_not_define_is_zero_there(tmp_path):
+    model = random_model(3)
+    parts = write_exodus(tmp_path, model)
+    change(parts[1], "elem_var_tab", 1, 0)
+    with h5py.File(parts[1], "a") as part:
+        del part["vals_elem_var1eb2"]
+    assert "not defined on every rank" in merge(parts, tmp_path / "out.e")["warnings"][0]
+    wanted = expected_variables(model, by_id=True)["vals_elem_var1eb1"]
+    wanted[:, model.mesh.owners[np.argsort(model.mesh.cell_ids)][: wanted.shape[1]] == 1] = 0
+    assert np.array_equal(variables(tmp_path / "out.e")["vals_elem_var1eb1"], wanted)
+
+
+def test_mpi_ranks_share_the_sorting_and_the_warning(tmp_path):
+    model = random_model(2, cells=120_000)
+    parts = write_exodus(tmp_path, model, "NETCDF3_64BIT_OFFSET")
+    change(parts[0], "coordz", slice(None), 0)
+    reports = [
+        merge(parts, tmp_path / name, "--memory", "1MiB", command=command)
+        for name, command in [("serial.e", COMMAND), ("shared.e", mpirun(3))]
+    ]
+    assert reports[0]["warnings"] == reports[1]["warnings"] != []
+    serial, shared = variables(tmp_path / "serial.e"), variables(tmp_path / "shared.e")
+    assert all(np.array_equal(values, shared[name]) for name, values in serial.items())
 
 
 def test_a_mesh_in_a_group(tmp_path):

@@ -122,11 +122,12 @@ fn read_dimensions(tree: &Tree) -> Result<Dimensions, Fault> {
         let Some(dataset) = object.dataset().filter(|dataset| !dataset.shape.is_empty()) else { continue };
         let names: Option<Vec<&str>> = match (is_scale(object), object.attribute(SCALES)) {
             (true, _) if dataset.shape.len() == 1 => Some(vec![path]),
-            // A scale cannot have scales, so a coordinate variable with several axes lists ids.
-            (true, _) => (object.attribute(IDS).and_then(Array::integers))
-                .and_then(|ids| ids.iter().map(|id| by_id.get(id).copied()).collect()),
             (false, Some(scales)) => scales.values().iter().map(|axis| axis.targets().last().copied()).collect(),
-            (false, None) => continue,
+            (false, None) if object.attribute(IDS).is_none() => continue,
+            // A scale cannot have scales, so a coordinate variable with several axes lists ids. So does every variable
+            // of a file that was created with NC_NODIMSCALE_ATTACH, as Exodus's are.
+            _ => (object.attribute(IDS).and_then(Array::integers))
+                .and_then(|ids| ids.iter().map(|id| by_id.get(id).copied()).collect()),
         };
         let lacks_dimension = || format!("{path} has an axis without a netCDF dimension");
         let names = names.filter(|names| names.len() == dataset.shape.len()).ok_or_else(lacks_dimension)?;

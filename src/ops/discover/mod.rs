@@ -137,6 +137,10 @@ pub fn one_set(inputs: &[PathBuf], output: &Path, session: &Session) -> Result<F
 pub fn named_set(inputs: &[PathBuf], session: &Session) -> Result<FoundSet> {
     let parts = one_set(inputs, Path::new(""), session)?.parts;
     let first = parts.first().ok_or_else(|| no_set(inputs))?;
+    let name = names::Name::new(first);
+    if evidence::ends_in_count_and_rank(&name) {
+        return Ok(FoundSet::new(name.without_rank(&name.numbers[name.numbers.len() - 2..]), parts));
+    }
     let numbering = Numbering::find(&parts.iter().map(PathBuf::as_path).collect_vec(), session.pattern.as_deref());
     let unnumbered = || if parts.len() == 1 { first.clone() } else { first.with_file_name("merged.h5") };
     Ok(FoundSet::new(numbering.map_or_else(unnumbered, |numbering| numbering.merged_name()), parts))
