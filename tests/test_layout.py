@@ -294,7 +294,9 @@ def test_a_file_that_is_no_layout_is_refused(tmp_path, out):
 
 
 def test_a_file_saved_on_windows_means_the_same(tmp_path, out):
-    (tmp_path / "layout.toml").write_text(IPIC3D[1].read_text(), encoding="utf-8-sig", newline="\r\n")
+    (tmp_path / "layout.toml").write_text(
+        (ROOT / "examples/layouts/ipic3d.toml").read_text(), encoding="utf-8-sig", newline="\r\n"
+    )
     merge(ipic3d(tmp_path), out, "--layout", tmp_path / "layout.toml")
     assert_same(read(out, "fields/Bx/cycle_10"), NODES * 10)
 

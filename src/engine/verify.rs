@@ -85,7 +85,7 @@ impl Verifier<'_> {
         let stands_alone = !placed.is_joined()
             && !placed.is_stacked()
             && placed.renumbering.is_none()
-            && (placed.is_replicated() || !self.plan.positions_need_all_parts)
+            && !self.plan.positions_need_all_parts
             && placed.coverage().is_some_and(|coverage| coverage.overlap == Overlap::Equal);
         !self.plan.dataset(placed).is_empty() && (stands_alone || self.scope != Scope::Remains { was_verified: true })
     }

@@ -61,7 +61,7 @@ pub fn place(set: &Set, layout: &Layout, recipe: &mut Recipe) -> Result<()> {
         // Only the parts that are there make up the coordinates, so their length proves nothing.
         recipe.place(path, Placement::Blocks(Blocks { shape_is_stated: false, ..blocks }));
     }
-    recipe.evidence.positions_need_all_parts |= !cuts.is_empty();
+    recipe.evidence.positions_need_all_parts = true;
     Ok(())
 }
 

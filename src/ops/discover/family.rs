@@ -9,7 +9,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::clocks;
-use super::evidence::{self, has_different_offsets, is_distributed, is_output, samples, shows_ranks};
+use super::evidence::{self, is_distributed, is_output, samples, shows_ranks};
 use crate::base::names::{self, Name};
 use crate::base::text;
 use crate::format::scan;
@@ -118,7 +118,7 @@ impl Family<'_> {
         let numbers = fitting.first().map_or(last, |first| first.0)..fitting.last().map_or(last, |last| last.0) + 1;
         let is_process_grid = || {
             numbers.len() == fitting.len().min(MOST_NUMBERS_PER_RANK)
-                && fitting.iter().all(|(_, plan)| has_different_offsets(plan))
+                && fitting.iter().all(|(_, plan)| shows_ranks(plan, session))
         };
         let others_vary =
             || candidates.clone().any(|number| !numbers.contains(&number) && !self.pairs(number).is_empty());

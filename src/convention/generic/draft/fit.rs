@@ -14,12 +14,15 @@ use crate::model::{Dataset, IndexMap, IndexSet, path};
 /// More readings than this would not help the user to choose.
 const MOST_READINGS: usize = 4;
 
+/// A part's position and its number of cells, on each axis of the grid.
+type Tile = [(i64, i64)];
+
 /// One way in which numbers in the parts place a dataset. Its lists follow the dataset's axes.
 pub struct Reading<'a> {
     pub guess: OffsetGuess<'a>,
     /// The attributes that state the global shape: one array, or a number per axis.
     stated_shape: Vec<&'a IntegerAttribute<'a>>,
-    /// For each part with cells, its position and its number of cells on each axis of the grid.
+    /// The [`Tile`] of each part that has cells.
     tiles: Vec<Option<Vec<(i64, i64)>>>,
 }
 
@@ -54,6 +57,8 @@ impl<'a> Reading<'a> {
             Self { stated_shape: stated_shape(&guess, constant), tiles, guess }
         };
         let readings = tiling::find_for(survey.parts, sample, differing, is_on_grid).into_iter().map(read);
+        // Any numbering of the parts would pass for the offsets of single cells.
+        let readings = readings.filter(|reading| reading.tiles.iter().flatten().flatten().any(|axis| axis.1 > 1));
         // A global shape that fits is evidence for one reading over another.
         let likeliest = readings.max_set_by_key(|reading| reading.stated_shape.len() == 1).into_iter();
         let effect = |reading: &Self| {
@@ -72,6 +77,13 @@ impl<'a> Reading<'a> {
             }
         }
         Ok(rules)
+    }
+
+    /// The number of datasets that lie on all axes of the grid.
+    pub fn support(&self, survey: &Survey, datasets: &IndexSet<&str>) -> Result<usize> {
+        let is_full =
+            |axes: &Option<Vec<FittedAxis>>| axes.as_ref().is_some_and(|axes| axes.len() == self.guess.axes.len());
+        datasets.iter().map(|path| self.fit(survey, path)).process_results(|fits| fits.filter(is_full).count())
     }
 
     /// `None` unless the dataset lies on the grid in just one way.
@@ -113,7 +125,7 @@ impl<'a> Reading<'a> {
     }
 
     /// `pairs` has each part's shape of the dataset, and its tile.
-    fn fit_axis(&self, pairs: &[(&[u64], &[(i64, i64)])], of_grid: usize, of_dataset: usize) -> Option<FittedAxis> {
+    fn fit_axis(&self, pairs: &[(&[u64], &Tile)], of_grid: usize, of_dataset: usize) -> Option<FittedAxis> {
         let last = pairs.iter().map(|pair| pair.1[of_grid].0).max()?;
         let is_even = pairs.iter().map(|pair| pair.0[of_dataset]).all_equal();
         [false, true].into_iter().find_map(|has_last_plane| {

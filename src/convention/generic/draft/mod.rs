@@ -97,7 +97,8 @@ impl<'a> Survey<'a> {
         let grids = self.grids(&mut open, &differing, &constant)?;
         let mut draft =
             Draft { survey: self, datasets, constant: &constant, rank: None, grids, others: IndexMap::default() };
-        draft.rank = differing.iter().find(|numbers| self.is_rank(numbers) && !draft.is_position(numbers));
+        let ranks = differing.iter().filter(|numbers| self.is_rank(numbers) && !draft.is_position(numbers));
+        draft.rank = ranks.min_by_key(|numbers| !numbers.short_name().to_lowercase().ends_with("rank"));
         for path in open {
             let is_itself = |numbers: &IntegerAttribute| numbers.is_dataset() && numbers.object == path;
             let is_used = draft.rank.into_iter().chain(draft.positions()).any(is_itself);
@@ -156,13 +157,25 @@ impl<'a> Survey<'a> {
         let size = |path: &&str| {
             self.pieces(path).iter().flatten().map(|piece| (piece.shape.len(), piece.whole().cells())).max()
         };
-        let samples = open.iter().copied().unique_by(shapes).sorted_by_cached_key(|path| std::cmp::Reverse(size(path)));
+        let is_array = |path: &&str| size(path).is_some_and(|(_, cells)| cells > 1);
+        let samples = open
+            .iter()
+            .copied()
+            .filter(is_array)
+            .unique_by(shapes)
+            .sorted_by_cached_key(|path| std::cmp::Reverse(size(path)));
         let (samples, mut grids) = (samples.take(MOST_TRIED).collect_vec(), Vec::new());
         for (is_on_grid, sample) in [false, true].into_iter().cartesian_product(samples) {
             if !open.contains(sample) {
                 continue;
             }
-            let readings = Reading::all(self, sample, differing, constant, is_on_grid);
+            let mut readings = Reading::all(self, sample, differing, constant, is_on_grid);
+            // An axis of components may pass for one of the grid, but not in the datasets that lack it.
+            if readings.len() > 1 {
+                let support: Vec<usize> = readings.iter().map(|reading| reading.support(self, open)).try_collect()?;
+                let best = support.into_iter().zip(readings).max_set_by_key(|(support, _)| *support);
+                readings = best.into_iter().map(|(_, reading)| reading).collect();
+            }
             let rules: Vec<_> = readings.iter().map(|reading| reading.rules(self, open)).try_collect()?;
             let placed: HashSet<&str> = rules.iter().flat_map(IndexMap::values).flatten().copied().collect();
             open.retain(|path| !placed.contains(path));

@@ -155,7 +155,7 @@ impl Draft<'_> {
                     f,
                     "Layers beyond a tile's cells are taken for ghosts on both sides, and an odd one for a plane",
                 )?;
-                remark(f, "that neighbours share.")?;
+                remark(f, "that neighbours share. Ghosts on an axis that is not listed do not show, and stay.")?;
             }
             for (nth, (keys, paths)) in rules.iter().enumerate() {
                 let rule = format!("{}placement = \"block\"\n{keys}", self.heading(paths));
