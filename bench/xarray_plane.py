@@ -16,7 +16,7 @@ from inputs import field
 
 TILES = sorted(map(str, Path.cwd().iterdir()))
 OPENERS: dict[str, Callable[[], xr.Dataset]] = {
-    "h5stitch": lambda: xr.open_dataset(TILES, engine="h5stitch"),
+    "h5stitch": lambda: xr.open_dataset("*", engine="h5stitch"),
     "open_mfdataset": lambda: xr.open_mfdataset(TILES, engine="netcdf4"),
     # What xarray's guide advises for many files: nothing that they share is compared.
     "open_mfdataset-tuned": lambda: xr.open_mfdataset(

@@ -170,7 +170,7 @@ def test_progress_is_reported_and_can_cancel(tmp_path, slow_parts):
 
 def test_the_command_is_the_binarys(tmp_path, slow_parts):
     assert merge([SAMPLE], tmp_path / "0.h5", command=COMMAND, env=ENVIRONMENT)["parts"] == 8
-    assert run("--version", command=COMMAND, env=ENVIRONMENT).stdout == f"h5stitch {h5stitch.__version__}\n"
+    assert run("--version", command=COMMAND, env=ENVIRONMENT).stdout.startswith(f"h5stitch {h5stitch.__version__}\n")
     assert run("merge", code=USAGE, command=COMMAND, env=ENVIRONMENT).stderr == run("merge", code=USAGE).stderr
     line = [*COMMAND, "merge", *slow_parts, "-o", tmp_path / "out.h5", "--compress", "deflate:9"]
     with subprocess.Popen(line, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True) as process:

@@ -128,7 +128,7 @@ class Cells(BackendArray):
         values = np.empty([*map(len, wanted[: len(stored)]), *self.shape[len(stored) :]], self.dtype)
         values[...] = self._converted(self._dataset.fillvalue)
         cells = self._read(tuple(slice(span.start, span.stop, span.step) for span in held))
-        values[(*(slice(len(span)) for span in held), ...)] = cells
+        values[tuple(slice(len(span)) for span in held)] = cells
         outer: list[Any] = [slice(None) if isinstance(at, slice) else 0 for at in key[: len(stored)]]
         outer += [*key[len(stored) :], ...]
         return np.asarray(values[tuple(outer)])
