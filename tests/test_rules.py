@@ -52,7 +52,7 @@ def test_a_missing_part_is_named_with_its_cells(tmp_path):
     ("damage", "code", "cause"),
     [
         (lambda part: os.truncate(part, part.stat().st_size - 1), INCOMPLETE, "cut short"),
-        (lambda part: part.write_text("Segmentation fault\n"), INCOMPLETE, "not an HDF5 file"),
+        (lambda part: part.write_text("Segmentation fault\n"), INCOMPLETE, "not an HDF5 or netCDF file"),
         (lambda part: shutil.copy(part.with_suffix(".1"), part), INCONSISTENT, "duplicate"),
         (lambda part: h5py.File(part, "w").close(), INCONSISTENT, "another run"),
     ],

@@ -82,7 +82,7 @@ fn the_storage_follows_the_parts_unless_there_is_a_reason() {
     let default = Options::default;
     let chunks = |chunks| Options { chunks, ..default() };
     let compress = |compress| Options { compress, ..default() };
-    let cases: [(&str, u64, Chunking, Options, &[u64], bool); 10] = [
+    let cases: [(_, _, _, _, &[u64], _); 10] = [
         ("contiguous stays so", 512, None, default(), &[], false),
         ("good chunks stay", 512, Some((128, true)), default(), &[128, 128], true),
         ("tiny chunks are joined", 512, Some((8, true)), default(), &[512, 256], true),
