@@ -10,10 +10,12 @@
 #SBATCH --mem=4G
 #SBATCH --time=01:00:00
 #SBATCH --requeue
+#SBATCH --open-mode=append
 
 run=${1:?give the folder of the run}
 # Not SLURM_ARRAY_TASK_COUNT, so that `sbatch --array=2` repeats just that share.
 shards=4
+# Named like the task's log, and anew after a requeue.
+report=h5stitch-${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID${SLURM_RESTART_COUNT:+.$SLURM_RESTART_COUNT}.json
 
-exec h5stitch merge --finished --delete-inputs --shard "$SLURM_ARRAY_TASK_ID/$shards" --json -- "$run" \
-    >"h5stitch-$SLURM_JOB_ID.json"
+exec h5stitch merge --finished --delete-inputs --shard "$SLURM_ARRAY_TASK_ID/$shards" --json -- "$run" >"$report"
