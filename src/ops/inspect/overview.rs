@@ -40,7 +40,7 @@ pub(super) fn text(sets: &[Inspection]) -> String {
     };
     let mut lines = vec![format!("{dumps} in {} series, {faults}", rows.len())];
     let titles = ["series", "convention", "dumps", "merged", "faulty", "with warnings", "parts", "size"];
-    lines.extend(table(titles, rows).iter().map(|line| format!("  {line}")));
+    lines.extend(table(titles, rows, usize::MAX).iter().map(|line| format!("  {line}")));
     for (name, dumps) in &by_series {
         let mut faults = dumps.iter().filter_map(|set| fault(set)).peekable();
         if faults.peek().is_some() {

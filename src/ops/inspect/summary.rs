@@ -68,11 +68,15 @@ fn completeness(missing: &Missing, is_proved: bool) -> String {
     }
 }
 
-/// Rows under their titles, in aligned columns.
-pub(super) fn table<const N: usize>(titles: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+/// Rows under their titles, in aligned columns. An entry longer than `widest` does not widen its column.
+pub(super) fn table<const N: usize>(
+    titles: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    widest: usize,
+) -> Vec<String> {
     let rows = std::iter::once(titles.map(String::from)).chain(rows).collect_vec();
-    // One long compound type must not push all other rows apart.
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).filter(|&width| width <= 48).max();
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).filter(|&width| width <= widest).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
     rows.iter().map(|row| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).join("  ")).collect()
 }
@@ -131,7 +135,8 @@ impl Page {
         let has_chunks = datasets.iter().any(|dataset| dataset.chunks.is_some());
         let titles = ["dataset", "shape", "type", "placement", "route", if has_chunks { "storage" } else { "" }];
         self.line("");
-        table(titles, datasets.iter().map(row)).iter().for_each(|line| self.line(line))
+        // One long compound type must not push all other rows apart.
+        table(titles, datasets.iter().map(row), 48).iter().for_each(|line| self.line(line))
     }
 
     /// Draws the most telling one, and another only for a kind of fault that this one lacks.
