@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from inputs import blocks, by_id, fms, sparse, string_columns, strings, sums
+from inputs import blocks, bout_restarts, by_id, fms, sparse, string_columns, strings, sums, whole_ocean
 from interfaces import INTERFACES, MPIRUN, Job
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -43,6 +43,8 @@ INPUTS: dict[str, Callable[[Path], object]] = {
     "100000-parts": partial(blocks, shape=(400, 400, 320), ranks=(50, 50, 40)),
     "bricks-tenth": partial(blocks, shape=(178,) * 3, ranks=(4, 4, 4), fields=3),
     "bricks-tenfold": partial(blocks, shape=(828,) * 3, ranks=(4, 4, 4), fields=3),
+    "whole-ocean": partial(whole_ocean, shape=(4, 25, 540, 720), fields=4),
+    "bout-restarts": partial(bout_restarts, block=(64, 32, 128), ranks=(4, 8), fields=6),
     "sample": partial(shutil.copytree, ROOT / "testdata/cholla", dirs_exist_ok=True),
 }
 
@@ -66,6 +68,8 @@ COMMANDS = {
     "h5py loop": 'python "$BENCH/h5py_merge.py" loop "$OUT" *',
     "h5py in memory": 'python "$BENCH/h5py_merge.py" memory "$OUT" *',
     "h5py on each set": 'python "$BENCH/h5py_merge.py" sets "$OUT" *',
+    "mppncscatter": 'mkdir "$OUT" && mppncscatter -x 8 -y 6 -p "$OUT" ocean.nc',
+    "redistribute": 'python "$BENCH/redistribute.py" 8 8 "$OUT"',
     "mppnccombine": 'mppnccombine -n4 "$OUT" *',
     "mppnccombine -d 4": 'mppnccombine -n4 -d 4 -s "$OUT" *',
     "mppnccombine-fast": f'{MPIRUN} -n 2 mppnccombine-fast -q -o "$OUT" *',
@@ -87,6 +91,11 @@ class Race:
 SYNCED = Job(options={})
 IN_MEMORY = ("h5py in memory",)
 FMS_DEFLATE = ("mppnccombine-fast", "mppnccombine -d 4")
+SPLITS: list[tuple[str, str, str, tuple[str, ...]]] = [
+    ("bricks", "bricks", "3x5x6", ()),
+    ("fms", "whole-ocean", "8x6", ("mppncscatter",)),
+    ("bout", "bout-restarts", "8x8", ("redistribute",)),
+]
 RACES = {
     **{name: Race(name) for name in ["bricks", "ghosts", "rows"]},
     "many-ranks": Race("many-ranks", peers=IN_MEMORY),
@@ -109,6 +118,14 @@ RACES = {
     "verify-many": Race("many-ranks", Job("verify", {}), (), None),
     "inspect": Race("many-ranks", Job("inspect", {}), ("h5ls",), None, ours=("h5stitch", "Python", "C")),
     "delete": Race("bricks", Job(options={"delete_inputs": True}), (), "cat, sync and rm", "copied"),
+    **{
+        f"split-{name}": Race(inputs, Job("split", {"ranks": ranks, "no_sync": True}), peers, ours=("h5stitch",))
+        for name, inputs, ranks, peers in SPLITS
+    },
+    **{
+        f"split-{name}-durable": Race(inputs, Job("split", {"ranks": ranks}), (), "cat and sync", ours=("h5stitch",))
+        for name, inputs, ranks, _ in SPLITS
+    },
     "sample": Race("sample", SYNCED, (), "cat and sync"),
     **{
         name: Race(name, Job(inputs=".", open_files=256), (), "cat by xargs")

@@ -78,6 +78,42 @@ def fms(folder: Path, shape: tuple[int, int, int, int], ranks: Shape, fields: in
                 variable[:] = field(((0, records), (0, levels), y, x), index)
 
 
+def whole_ocean(folder: Path, shape: tuple[int, int, int, int], fields: int) -> None:
+    """One classic netCDF file of float32 (time, z, y, x) variables, as mppnccombine leaves it."""
+    with netCDF4.Dataset(folder / "ocean.nc", "w", format="NETCDF3_64BIT_OFFSET") as file:
+        file.set_fill_off()
+        axes = dict(zip(["time", "z", "yt", "xt"], shape))
+        for name, length in axes.items():
+            file.createDimension(name, None if name == "time" else length)
+            file.createVariable(name, "f8", (name,)).cartesian_axis = name[0].upper()
+        variables = [file.createVariable(f"field{index}", "f4", list(axes)) for index in range(fields)]
+        for name, length in axes.items():
+            file[name][:] = np.arange(length)
+        for index, variable in enumerate(variables):
+            variable[:] = field(tuple((0, length) for length in shape), index)
+
+
+def bout_restarts(folder: Path, block: tuple[int, int, int], ranks: tuple[int, int], fields: int) -> None:
+    """BOUT++ restart files with two guard cells around each block, and the usual twenty metric fields."""
+    (mxsub, mysub, nz), (nxpe, nype) = block, ranks
+    for rank in range(nxpe * nype):
+        j, i = divmod(rank, nxpe)
+        box = ((i * mxsub, (i + 1) * mxsub + 4), (j * mysub, (j + 1) * mysub + 4), (0, nz))
+        scalars = {"NXPE": nxpe, "NYPE": nype, "PE_XIND": i, "PE_YIND": j, "MYPE": rank, "MXG": 2, "MYG": 2, "MZ": nz}
+        scalars |= {"MXSUB": mxsub, "MYSUB": mysub, "nx": nxpe * mxsub + 4, "ny": nype * mysub, "nz": nz}
+        scalars |= {"jyseps2_1": -1, "jyseps1_2": -1, "ny_inner": 0}
+        with netCDF4.Dataset(folder / f"BOUT.restart.{rank}.nc", "w") as file:
+            for name, (start, stop) in zip("xyz", box):
+                file.createDimension(name, stop - start)
+            file.createVariable("BOUT_VERSION", "f8")[...] = 5.1
+            for name, value in scalars.items():
+                file.createVariable(name, "i4")[...] = value
+            for index in range(20):
+                file.createVariable(f"metric{index}", "f8", ("x", "y"))[:] = field(box[:2], index)
+            for index in range(fields):
+                file.createVariable(f"field{index}", "f8", ("x", "y", "z"))[:] = field(box, index)
+
+
 def by_id(folder: Path, cells: int, ranks: int, fields: int) -> None:
     """An unstructured mesh whose ids are scattered over the ranks, with one cell in twenty on two of them."""
     ids = np.random.default_rng(0).permutation(cells)

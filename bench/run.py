@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import netCDF4
 import numpy as np
 from cases import COMMANDS, INPUTS, RACES, ROOT, Race
 from chart import draw
@@ -89,6 +90,9 @@ def own_seconds(printed: dict[str, Any]) -> float:
 def same_fields(reference: Path, merged: Path) -> bool:
     if reference.is_dir():
         return all(same_fields(file, merged / file.name) for file in reference.iterdir())
+    if not h5py.is_hdf5(reference):
+        with netCDF4.Dataset(reference) as ours, netCDF4.Dataset(merged) as theirs:
+            return all(np.array_equal(ours[name], theirs[name]) for name in ours.variables if name.startswith("field"))
     with h5py.File(reference) as wanted, h5py.File(merged) as held:
         return all(np.array_equal(wanted[name], held[name]) for name in wanted if name.startswith("field"))
 

@@ -44,6 +44,7 @@ pub use base::land_value::LandValue;
 use base::options::Operation;
 pub use base::options::{AxisOrder, Chunks, Compress, Format, Options, Shard, Size};
 pub use base::progress::Progress;
+pub use base::ranks::Ranks;
 pub use base::report::{Missing, Outcome, Report, Status};
 use base::team::Team;
 #[doc(hidden)]
@@ -99,6 +100,30 @@ pub fn restore(
 ) -> Result<Vec<Outcome>> {
     options.check_for(Operation::Restore)?;
     ops::restore::restore(&paths(inputs), options, progress)
+}
+
+/// Cuts each whole file and each set of parts among the inputs into parts for [`Options::ranks`], with the names and
+/// attributes that its code expects. They go under [`Options::output_dir`], and no file is ever replaced. A dump that
+/// fails leaves nothing behind and does not stop the others: it has an error in its [`Outcome`].
+///
+/// ```
+/// # let scratch = tempfile::tempdir()?;
+/// let mut options = h5stitch::Options::default();
+/// (options.ranks, options.output_dir) = (Some("3x2".parse()?), Some(scratch.path().into()));
+/// let outcomes = h5stitch::split(["testdata/cholla/0.h5.*"], &options, &())?;
+/// assert_eq!(outcomes[0].result.clone()?.process_grid, [3, 2, 1]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// If the options are wrong, an input cannot be listed, or there is no dump.
+pub fn split(
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+    options: &Options,
+    progress: &dyn Progress,
+) -> Result<Vec<Outcome>> {
+    options.check_for(Operation::Split)?;
+    ops::split::split(&paths(inputs), options, progress)
 }
 
 /// Compares a merged file with its parts, bit for bit. The placement and output options that the file

@@ -222,6 +222,13 @@ def test_fortran_deletes_and_restores(tmp_path, parts):
     assert [part.read_bytes() for part in parts if part.exists()] == before[:2]
 
 
+def test_fortran_splits(tmp_path, parts):
+    command = build("gfortran", ROOT / "tests/programs/splitting.f90", tmp_path)
+    (report,) = json.loads(run(command=command, cwd=tmp_path).stdout)
+    assert (report["status"], report["process_grid"][:2]) == ("split", [3, 1])
+    assert sorted(part.name for part in (tmp_path / "new").iterdir()) == ["dump.h5.0", "dump.h5.1", "dump.h5.2"]
+
+
 def test_fortran_verifies_a_run(tmp_path, parts):
     command = build("gfortran", ROOT / "tests/programs/verifying.f90", tmp_path)
     (report,) = json.loads(run(command=command, cwd=tmp_path).stdout)

@@ -243,3 +243,16 @@ def test_restore(tmp_path):
         h5stitch.restore(tmp_path)
     with pytest.raises(h5stitch.UsageError, match="not an option of restore"):
         h5stitch.restore(tmp_path, ghost=1)
+
+
+@pytest.mark.parametrize("ranks", [(3, 1), "3x1"])
+def test_split_reports_its_progress(tmp_path, ranks):
+    write_blocks(tmp_path / "old", {"u": WHOLE}, (2, 2))
+    seen = []
+    options = {"ranks": ranks, "output_dir": tmp_path / "new"}
+    (report,) = h5stitch.split(tmp_path / "old", progress=lambda *sizes: seen.append(sizes), **options)
+    assert (report.status, report.process_grid, seen[-1]) == ("split", [3, 1], (WHOLE.nbytes, WHOLE.nbytes))
+    with pytest.raises(h5stitch.OutputError, match="exists"):
+        h5stitch.split(tmp_path / "old", **options)
+    with pytest.raises(h5stitch.UsageError, match="not an option of merge"):
+        h5stitch.merge_all(tmp_path / "old", ranks=2)

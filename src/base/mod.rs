@@ -6,6 +6,7 @@ mod named_options;
 pub mod names;
 pub mod options;
 pub mod progress;
+pub mod ranks;
 pub mod report;
 pub mod staging;
 pub mod sys;

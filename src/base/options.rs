@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 
 use crate::base::error::{Error, Result};
 use crate::base::land_value::LandValue;
+use crate::base::ranks::Ranks;
 
 /// Options for merging, inspecting, verifying and opening. The defaults are safe.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -79,6 +80,8 @@ pub struct Options {
     pub no_undo: bool,
     /// For restoring: only the parts of these ranks.
     pub rank: Vec<u64>,
+    /// For splitting: the number of ranks to cut for, or their grid.
+    pub ranks: Option<Ranks>,
     /// The simulation has ended, so no set can still grow.
     pub finished: bool,
     /// The number of parts that each set must have.
@@ -155,31 +158,32 @@ impl Options {
 
     /// Refuses the options that an operation has no use for, as the command refuses such flags.
     pub(crate) fn check_for(&self, operation: Operation) -> Result<()> {
-        use Operation::{Inspect, Merge, Open, Restore, Verify, VerifyAll};
+        use Operation::{Inspect, Merge, Open, Restore, Split, Verify, VerifyAll};
         let reads_parts = !self.shaping(Some(0)).is_empty()
             || self.pattern.is_some()
             || self.expect_parts.is_some()
             || self.allow_missing;
         let uses: &[(&str, bool, &[Operation])] = &[
-            ("--output-dir", self.output_dir.is_some(), &[Merge, VerifyAll, Restore]),
+            ("--output-dir", self.output_dir.is_some(), &[Merge, VerifyAll, Restore, Split]),
             ("--shard", self.shard.is_some(), &[Merge]),
             ("--as-file-0", self.as_file_0, &[Merge]),
             ("--vtk", self.vtk, &[Merge]),
             ("--force", self.force, &[Merge]),
             ("--delete-inputs", self.delete_inputs, &[Merge]),
             ("--finished", self.finished, &[Merge]),
-            ("--no-sync", self.no_sync, &[Merge, Restore]),
+            ("--no-sync", self.no_sync, &[Merge, Restore, Split]),
             ("--no-undo", self.no_undo, &[Merge]),
             ("--rank", !self.rank.is_empty(), &[Restore]),
-            ("--dry-run", self.dry_run, &[Merge]),
+            ("--ranks", self.ranks.is_some(), &[Split]),
+            ("--dry-run", self.dry_run, &[Merge, Split]),
             ("--verify", self.verify, &[Merge, Verify]),
-            ("--format", self.format != Format::default(), &[Merge, Verify, Inspect]),
-            ("--compress", self.compress != Compress::default(), &[Merge, Verify, Inspect]),
-            ("--chunks", self.chunks != Chunks::default(), &[Merge, Verify, Inspect]),
+            ("--format", self.format != Format::default(), &[Merge, Verify, Inspect, Split]),
+            ("--compress", self.compress != Compress::default(), &[Merge, Verify, Inspect, Split]),
+            ("--chunks", self.chunks != Chunks::default(), &[Merge, Verify, Inspect, Split]),
             ("--through-libhdf5", self.through_libhdf5, &[Merge, Verify, Open]),
-            ("--skip", !self.skip.is_empty(), &[Merge, VerifyAll, Inspect, Open]),
+            ("--skip", !self.skip.is_empty(), &[Merge, VerifyAll, Inspect, Open, Split]),
             ("--check-ghosts", self.check_ghosts, &[Inspect]),
-            ("a flag that places or selects data", reads_parts, &[Merge, Verify, Inspect, Open]),
+            ("a flag that places or selects data", reads_parts, &[Merge, Verify, Inspect, Open, Split]),
             ("--suggest-layout", self.suggest_layout, &[Inspect]),
         ];
         let takes =
@@ -204,6 +208,7 @@ pub(crate) enum Operation {
     Inspect,
     Open,
     Restore,
+    Split,
 }
 
 const DEFLATE_LEVELS: std::ops::RangeInclusive<u32> = 1..=9;
@@ -440,7 +445,7 @@ macro_rules! deserialize_from_text {
         }
     )*};
 }
-deserialize_from_text!(Format, LandValue, Compress, Chunks, Size, Shard);
+deserialize_from_text!(Format, LandValue, Compress, Chunks, Size, Shard, Ranks);
 
 macro_rules! serialize_as_text {
     ($($name:ty),*) => {$(

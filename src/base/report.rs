@@ -50,6 +50,9 @@ pub struct Report {
     /// The number of files that this call restored.
     #[serde(default)]
     pub restored: usize,
+    /// After a split, the ranks along each axis. [`Self::parts`] and [`Self::bytes`] then describe the new parts.
+    #[serde(default)]
+    pub process_grid: Vec<u64>,
     /// How long the set took.
     pub seconds: f64,
 }
@@ -75,6 +78,7 @@ impl Report {
             deleted: 0,
             undo_bytes: 0,
             restored: 0,
+            process_grid: Vec::new(),
             seconds: 0.0,
         }
     }
@@ -97,6 +101,8 @@ pub enum Status {
     Skipped,
     /// The parts that [`restore`](crate::restore) was asked for are on disk.
     Restored,
+    /// The parts that [`split`](crate::split) was asked for are on disk.
+    Split,
     /// [`verify_all`](crate::verify_all) had nothing to compare, for the reason in its [warnings](Report::warnings).
     Unchecked,
 }

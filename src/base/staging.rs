@@ -102,6 +102,36 @@ impl Drop for Staged {
     }
 }
 
+/// The files and folders that an operation with many outputs has created. Unless they are kept, they are removed again.
+#[derive(Default)]
+pub struct Created {
+    pub files: Vec<PathBuf>,
+    folders: Vec<PathBuf>,
+}
+
+impl Created {
+    pub fn folder(&mut self, folder: &Path) -> Result<()> {
+        let absent = folder.ancestors().take_while(|above| !above.as_os_str().is_empty() && !above.exists());
+        self.folders.extend(absent.map(Path::to_owned).collect_vec().into_iter().rev());
+        std::fs::create_dir_all(folder).map_err(|cause| Error::unwritable(folder, cause))
+    }
+
+    /// Keeps them, with `is_durable` only once their names are synced. Returns the number of files.
+    pub fn keep(&mut self, is_durable: bool) -> Result<usize> {
+        let changed = self.files.iter().chain(&self.folders).map(|path| folder_of(path)).unique();
+        changed.filter(|_| is_durable).try_for_each(|folder| sync(folder, folder))?;
+        self.folders.clear();
+        Ok(std::mem::take(&mut self.files).len())
+    }
+}
+
+impl Drop for Created {
+    fn drop(&mut self) {
+        self.files.iter().rev().for_each(|file| _ = std::fs::remove_file(file));
+        self.folders.iter().rev().for_each(|folder| _ = std::fs::remove_dir(folder));
+    }
+}
+
 /// Removes the half-written files of all running merges, and blocks them from starting any more. For a program that
 /// is about to exit on a signal and cannot wait for [cancellation](crate::Progress::is_cancelled).
 pub fn abandon() {

@@ -65,6 +65,11 @@ pub enum Command {
     ///
     /// Each part is checked against its recorded checksum before it gets its name, and no file is ever replaced.
     Restore(super::restore::Restore),
+    /// Cut a whole file, or a set of parts, into parts for another number of ranks
+    ///
+    /// The parts have the names and attributes that the code expects: generic, roms, fms, cholla or bout. They get their
+    /// names only when all are written, and no file is ever replaced.
+    Split(super::split::Split),
     /// Say whether a file system is fit for parallel writes, and why they may hang
     Doctor(super::doctor::Doctor),
     /// Print the script that completes this command in a shell
@@ -183,24 +188,24 @@ fn picture_name(file: PathBuf) -> Result<PathBuf, &'static str> {
 }
 
 #[derive(Args)]
-struct Skipping {
+pub struct Skipping {
     /// Leave matching files alone, such as checkpoints. Without a slash, it matches a name at any depth
     #[arg(long, value_name = "GLOB")]
-    skip: Vec<String>,
+    pub skip: Vec<String>,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
-struct Storing {
+pub struct Storing {
     /// keep (the parts' format, or the next that holds the data), cdf1, cdf2 (64-bit offset), cdf5 or netcdf4
     #[arg(long, value_name = "FORMAT", default_value_t)]
-    format: Format,
+    pub format: Format,
     /// keep (the parts' filters), none, deflate[:1-9] (or gzip) or zstd[:1-19]. Compressing classic netCDF gives netCDF-4
     #[arg(long, value_name = "HOW", default_value_t)]
-    compress: Compress,
+    pub compress: Compress,
     /// auto, keep (even tiny ones), or lengths such as 1,64,64 for datasets with as many axes
     #[arg(long, value_name = "SHAPE", default_value_t)]
-    chunks: Chunks,
+    pub chunks: Chunks,
 }
 
 #[derive(Args)]

@@ -14,6 +14,8 @@ pub fn of_set(report: &Report, verbose: bool) -> String {
     let verb = match report.status {
         Status::Merged => "merged from",
         Status::AlreadyMerged => "already merged from",
+        Status::Planned if !report.process_grid.is_empty() => return of_split(report),
+        Status::Split => return of_split(report),
         Status::Planned => "would be merged from",
         Status::Verified => "the same, bit for bit, as",
         Status::Restored => return of_restore(report),
@@ -35,6 +37,16 @@ pub fn of_set(report: &Report, verbose: bool) -> String {
     let differing = report.differing.iter().filter(|_| verbose);
     line.extend(differing.map(|name| format!("\n  {} has the lowest rank's value", printable(name))));
     line
+}
+
+fn of_split(report: &Report) -> String {
+    let (name, grid) = (words::path(&report.output), crate::Ranks(report.process_grid.clone()));
+    let (parts, convention) = (count(report.parts, "part"), printable(&report.convention));
+    let parts = format!("split into {parts} ({convention}, {grid}), {}", Size(report.bytes));
+    match report.status {
+        Status::Planned => format!("{name}: would be {parts}"),
+        _ => format!("{name}: {parts} {}", timing(report.bytes, report.seconds)),
+    }
 }
 
 fn of_restore(report: &Report) -> String {
@@ -83,7 +95,9 @@ pub fn of_run(sets: &[Outcome], seconds: f64) -> String {
     let (merged, stopped) = (with(Status::Merged).count(), stopped.count());
     let tallies = [
         (merged, "merged"),
-        (with(Status::Planned).count(), "to merge"),
+        (with(Status::Planned).filter(|report| report.process_grid.is_empty()).count(), "to merge"),
+        (with(Status::Planned).filter(|report| !report.process_grid.is_empty()).count(), "to split"),
+        (with(Status::Split).count(), "split"),
         (with(Status::AlreadyMerged).count(), "already merged"),
         (with(Status::Restored).count(), "restored"),
         (with(Status::Verified).count(), "verified"),

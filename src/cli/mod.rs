@@ -8,6 +8,7 @@ mod lines;
 mod manual;
 mod process;
 mod restore;
+mod split;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -75,6 +76,9 @@ fn dispatch(arguments: &Arguments, mut helper: Vec<OsString>) -> u8 {
         }
         Command::Restore(restore) if launch.voice.speaks() => {
             console.conclude(crate::restore(&restore.inputs, &restore.options(), console))
+        }
+        Command::Split(split) if launch.voice.speaks() => {
+            console.conclude(crate::split(&split.inputs, &split.options(helper), console))
         }
         Command::Doctor(doctor) => console.present("doctor", doctor.run(launch, console)),
         _ => 0,

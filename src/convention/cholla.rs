@@ -1,10 +1,13 @@
 //! Cholla: blocks without ghosts, placed by attributes of the root, and the images and particles made from them.
 
+mod cut;
+
 use itertools::izip;
 use smallvec::smallvec;
 
 use super::{Axes, Axis, Blocks, Convention, Identity, Overlap, Placement, ReadDataset, Recipe, Set, Shape};
 use crate::base::error::Result;
+use crate::convention::cutting::{FoundCutter, ReadWhole, Whole};
 use crate::model::{Array, Dataset, Part, path};
 
 const PARTICLES: &str = "n_particles_local";
@@ -27,6 +30,14 @@ impl Convention for Cholla {
     fn identify(&self, part: &Part, _: ReadDataset) -> Result<Identity> {
         let grid = part.attribute("/", "nprocs").map(|_| part.integers("/", "nprocs")).transpose()?;
         Ok(Identity { rank: None, count: grid.map(|grid| grid.into_iter().fold(1, i64::saturating_mul)) })
+    }
+
+    fn wrote_whole(&self, file: &Part) -> bool {
+        cut::is_snapshot(file)
+    }
+
+    fn cutter<'a>(&self, whole: &'a Whole<'a>, _: ReadWhole) -> Option<FoundCutter<'a>> {
+        Some(cut::cutter(whole))
     }
 
     fn describe(&self, set: &Set) -> Result<Recipe> {

@@ -5,6 +5,7 @@
 
 mod carpet;
 mod cholla;
+pub mod cutting;
 mod dedalus;
 mod exodus;
 mod gadget;
@@ -33,6 +34,7 @@ pub use rows::{IndexTarget, Indices, OrderedRows, RowSource};
 pub use set::{Axes, Axis, Selector, Set, Shape};
 pub use vizschema::{holds_vizschema_field, step_of_vizschema_particles};
 
+use self::cutting::{FoundCutter, ReadWhole, Whole};
 use crate::base::error::{Error, Result};
 use crate::base::options::Options;
 use crate::model::Part;
@@ -79,6 +81,16 @@ pub trait Convention: Send + Sync {
     /// Whether the code overwrites this dataset whenever it adds a record, so that a change shows no other run.
     fn follows_records(&self, _path: &str) -> bool {
         false
+    }
+
+    /// Whether a file that is no part looks like this code's.
+    fn wrote_whole(&self, _file: &Part) -> bool {
+        false
+    }
+
+    /// How the code would decompose this dump. `None` if that is not known.
+    fn cutter<'a>(&self, _whole: &'a Whole<'a>, _read: ReadWhole) -> Option<FoundCutter<'a>> {
+        None
     }
 
     /// Says where each piece goes and which attributes change.
@@ -131,6 +143,19 @@ impl Conventions {
             }
         }
         Ok(Self { candidates, chosen_by_user: options.convention.is_some(), generic_flag, layout_hash })
+    }
+
+    /// The name of the convention by which a whole file is cut.
+    pub fn of_whole_file(&self, file: &Part) -> &'static str {
+        self.candidates.iter().find(|convention| convention.wrote_whole(file)).map_or(GENERIC, |found| found.name())
+    }
+
+    pub fn cutter<'a>(&self, name: &str, whole: &'a Whole<'a>, read: ReadWhole) -> FoundCutter<'a> {
+        let convention = self.candidates.iter().find(|convention| convention.name() == name);
+        convention.and_then(|convention| convention.cutter(whole, read)).unwrap_or_else(|| {
+            let error = Error::usage(format_args!("{} cannot be split by the convention {name}", whole.name));
+            Err(error.hint("split knows how generic, roms, fms, cholla and bout decompose their grids"))
+        })
     }
 
     /// The first convention that recognises any of the parts.

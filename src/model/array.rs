@@ -138,6 +138,17 @@ impl Array {
         Self { datatype: Arc::new(datatype), shape: Some(Dims::new()), data: Data::Flat(bytes) }
     }
 
+    /// The elements in a region of it.
+    pub fn cells_in(&self, region: &Region) -> Self {
+        let (whole, size) = (Region::whole(self.shape.as_deref().unwrap_or_default()), self.datatype.size());
+        let indices = (0..region.cells()).map(|index| whole.index_of(&region.cell_at(index)) as usize);
+        let data = match &self.data {
+            Data::Flat(bytes) => Data::Flat(indices.flat_map(|at| &bytes[at * size..][..size]).copied().collect()),
+            Data::Nested(values) => Data::Nested(indices.map(|at| values[at].clone()).collect()),
+        };
+        Self { datatype: self.datatype.clone(), shape: Some(region.shape()), data }
+    }
+
     /// The number of elements.
     pub fn count(&self) -> usize {
         match &self.data {

@@ -9,6 +9,7 @@ pub mod provenance;
 pub mod restore;
 pub mod series;
 pub mod session;
+pub mod split;
 mod suggest;
 pub mod undo;
 pub mod vtk;

@@ -240,6 +240,7 @@ impl Provenance {
             deleted: 0,
             undo_bytes: 0,
             restored: 0,
+            process_grid: Vec::new(),
             seconds: 0.0,
         }
     }

@@ -14,6 +14,7 @@ mod placed;
 mod references;
 mod remarks;
 mod roster;
+mod window;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

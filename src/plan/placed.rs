@@ -20,7 +20,7 @@ pub struct Placed {
     pub object: usize,
     pub placement: Placement,
     /// Which pieces own which cells, unless the dataset is placed by id or rebuilt.
-    coverage: Option<Arc<Coverage>>,
+    pub(super) coverage: Option<Arc<Coverage>>,
     /// Where each row goes, if it is placed by id.
     pub ids: Option<Arc<IdIndex>>,
     /// If it holds indices, its cells differ from those of the parts, and their bytes cannot be passed on.
@@ -373,7 +373,7 @@ impl<'a> DatasetResolver<'a> {
 }
 
 /// A copy without the table of chunks.
-fn shallow(dataset: &Dataset) -> Dataset {
+pub(super) fn shallow(dataset: &Dataset) -> Dataset {
     let Dataset { datatype, committed, shape, max_shape, null, creation, .. } = dataset;
     let (datatype, committed, shape, max_shape) =
         (datatype.clone(), committed.clone(), shape.clone(), max_shape.clone());

@@ -7,7 +7,7 @@ module h5stitch
     implicit none
     private
     public :: h5stitch_merge, h5stitch_merge_mpi, h5stitch_verify, h5stitch_inspect, h5stitch_message, h5stitch_report
-    public :: h5stitch_verify_all, h5stitch_restore
+    public :: h5stitch_verify_all, h5stitch_restore, h5stitch_split
     public :: h5stitch_open, h5stitch_close, h5stitch_shape, h5stitch_read, h5stitch_attribute, h5stitch_passed_over
 
     integer, parameter, public :: H5STITCH_OK = 0, H5STITCH_OUTPUT = 1, H5STITCH_USAGE = 2, H5STITCH_INCOMPLETE = 3
@@ -68,6 +68,13 @@ module h5stitch
         end function
 
         integer(c_int) function c_restore(inputs, count, options) bind(c, name="h5stitch_restore")
+            import
+            type(c_ptr), intent(in) :: inputs(*)
+            integer(c_size_t), value :: count
+            character(kind=c_char), intent(in) :: options(*)
+        end function
+
+        integer(c_int) function c_split(inputs, count, options) bind(c, name="h5stitch_split")
             import
             type(c_ptr), intent(in) :: inputs(*)
             integer(c_size_t), value :: count
@@ -194,6 +201,14 @@ contains
         type(c_strings), target :: list
         call fill(list, inputs)
         status = c_restore(list%pointers, size(inputs, kind=c_size_t), to_c(options))
+    end function
+
+    integer function h5stitch_split(inputs, options) result(status)
+        character(*), intent(in) :: inputs(:)
+        character(*), intent(in), optional :: options
+        type(c_strings), target :: list
+        call fill(list, inputs)
+        status = c_split(list%pointers, size(inputs, kind=c_size_t), to_c(options))
     end function
 
     integer function h5stitch_inspect(inputs, options) result(status)

@@ -90,6 +90,10 @@ int h5stitch_verify_all(const char *const *inputs, size_t count, const char *opt
 // file or under `output_dir`, and no file is replaced. The status is that of the first set that fails.
 int h5stitch_restore(const char *const *inputs, size_t count, const char *options);
 
+// Cuts the whole files and the sets of parts among the inputs into parts for `ranks`, under `output_dir`. Both options
+// are required, and no file is replaced. The status is that of the first dump that fails.
+int h5stitch_split(const char *const *inputs, size_t count, const char *options);
+
 // Describes each set among the inputs in `h5stitch_report`, and writes nothing. The status is that of the first
 // faulty set.
 int h5stitch_inspect(const char *const *inputs, size_t count, const char *options);

@@ -87,6 +87,17 @@ pub unsafe extern "C" fn h5stitch_restore(inputs: *const *const c_char, count: u
     })
 }
 
+/// Cuts the whole files and the sets of parts among the inputs into parts for `ranks`, under `output_dir`. Both options
+/// are required, and no file is replaced. The status is that of the first dump that fails.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5stitch_split(inputs: *const *const c_char, count: usize, options: *const c_char) -> c_int {
+    conclude_all(|progress| {
+        // SAFETY: the header requires `count` strings at `inputs`, and a string or NULL for `options`.
+        let (inputs, options) = unsafe { Call::new(inputs, count, options) }?.with_helper()?;
+        h5stitch::split(inputs, &options, progress)
+    })
+}
+
 /// Describes each set among the inputs in `h5stitch_report`, and writes nothing. The status is that of the first
 /// faulty set.
 #[unsafe(no_mangle)]

@@ -77,6 +77,7 @@ __all__ = [
     "open",
     "restore",
     "series",
+    "split",
     "verify",
     "verify_all",
 ]
@@ -104,6 +105,14 @@ def restore(inputs: Inputs, *, progress: Progress | None = None, **options: Unpa
     The parts go beside each merged file or under `output_dir`, and `rank` selects some. Errors are as in `merge_all`.
     """
     return _each_set(_native.restore, inputs, options, progress)
+
+
+def split(inputs: Inputs, *, progress: Progress | None = None, **options: Unpack[Options]) -> Sets[Report]:
+    """Cuts whole files or sets of parts into parts for `ranks`, such as `12` or `(4, 3)`, under `output_dir`.
+
+    The parts have the names and attributes that the code expects. No file is replaced. Errors are as in `merge_all`.
+    """
+    return _each_set(_native.split, inputs, options, progress)
 
 
 def _each_set(

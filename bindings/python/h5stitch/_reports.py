@@ -36,7 +36,7 @@ class Report(Record):
     """The account of one set."""
 
     output: str
-    status: Literal["merged", "already_merged", "planned", "verified", "skipped", "restored", "unchecked"]
+    status: Literal["merged", "already_merged", "planned", "verified", "skipped", "restored", "split", "unchecked"]
     convention: str
     step: str | None
     parts: int
@@ -52,6 +52,7 @@ class Report(Record):
     deleted: int
     undo_bytes: int
     restored: int
+    process_grid: list[int]
     seconds: float
 
 

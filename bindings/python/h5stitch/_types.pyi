@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     delete_inputs: bool
     no_undo: bool
     rank: int | Sequence[int]
+    ranks: int | str | Sequence[int] | None
     finished: bool
     expect_parts: int | None
     allow_missing: bool

@@ -44,6 +44,11 @@ mod _native {
         results(py, &call.run(py, |inputs, options, watch| h5stitch::restore(inputs, options, watch))?)
     }
 
+    #[pyfunction]
+    fn split<'py>(py: Python<'py>, call: Call) -> PyResult<Bound<'py, PyList>> {
+        results(py, &call.run(py, |inputs, options, watch| h5stitch::split(inputs, options, watch))?)
+    }
+
     /// A report or an exception for each set.
     fn results<'py>(py: Python<'py>, outcomes: &[h5stitch::Outcome]) -> PyResult<Bound<'py, PyList>> {
         let results = outcomes.iter().map(|outcome| match &outcome.result {

@@ -243,6 +243,7 @@ pub struct Numbering {
 
 impl Numbering {
     pub fn find(paths: &[&Path], pattern: Option<&Pattern>) -> Option<Self> {
+        paths.first()?;
         let names = paths.iter().map(|path| Name::new(path)).collect_vec();
         let by = |locate: &dyn Fn(&Name) -> Option<Vec<Range<usize>>>| {
             let ranks: Vec<u64> =

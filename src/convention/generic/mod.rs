@@ -4,6 +4,7 @@
 
 mod blocks;
 mod coordinates;
+mod cut;
 mod draft;
 mod indices;
 mod labelled;
@@ -27,6 +28,7 @@ use super::{
 };
 use crate::base::error::Result;
 use crate::base::options::Options;
+use crate::convention::cutting::{FoundCutter, ReadWhole, Whole};
 use crate::model::{IndexMap, Part, Region, path};
 
 pub const NAME: &str = "generic";
@@ -111,6 +113,10 @@ impl Convention for Generic {
 
     fn rewrites_parts(&self) -> bool {
         self.layout.parts_grow
+    }
+
+    fn cutter<'a>(&self, whole: &'a Whole<'a>, _: ReadWhole) -> Option<FoundCutter<'a>> {
+        Some(cut::cutter(whole))
     }
 
     fn describe(&self, set: &Set) -> Result<Recipe> {

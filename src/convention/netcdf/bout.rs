@@ -1,9 +1,12 @@
 //! BOUT++ dumps and restarts. Scalar variables describe the process grid, and every field has guard cells.
 
+mod cut;
+
 use itertools::Itertools;
 
 use super::decomposition::{Decomposition, Span, Spans};
 use crate::base::error::Result;
+use crate::convention::cutting::{FoundCutter, ReadWhole, Whole};
 use crate::convention::{Axes, Axis, Convention, Edit, Identity, Overlap, Placement, ReadDataset, Recipe, Set};
 use crate::model::Part;
 
@@ -46,8 +49,7 @@ impl Convention for Bout {
     }
 
     fn recognises(&self, part: &Part) -> bool {
-        [PROCESSES[X], INTERIOR[X], INTERIOR[Y]].iter().all(|path| part.dataset(path).is_some())
-            && part.attribute("/", "squashoutput_version").is_none()
+        cut::describes_mesh(part) && part.attribute("/", cut::SQUASHED).is_none()
     }
 
     fn identify(&self, part: &Part, read: ReadDataset) -> Result<Identity> {
@@ -76,6 +78,14 @@ impl Convention for Bout {
 
     fn follows_records(&self, path: &str) -> bool {
         LATEST_OUTPUT.contains(&path)
+    }
+
+    fn wrote_whole(&self, file: &Part) -> bool {
+        cut::describes_mesh(file)
+    }
+
+    fn cutter<'a>(&self, whole: &'a Whole<'a>, read: ReadWhole) -> Option<FoundCutter<'a>> {
+        Some(cut::cutter(whole, read))
     }
 
     fn describe(&self, set: &Set) -> Result<Recipe> {

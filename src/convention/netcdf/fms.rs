@@ -1,11 +1,14 @@
 //! GFDL's Flexible Modeling System: MOM, SIS and FV3. Each coordinate variable says how its dimension is cut.
 
+mod cut;
+
 use itertools::Itertools;
 
 use super::decomposition::{Decomposition, Span, Spans, has_dimensions_of, integers, split_rank};
 use super::{compressed, icebergs};
 use crate::base::error::Result;
 use crate::base::names;
+use crate::convention::cutting::{FoundCutter, ReadWhole, Whole};
 use crate::convention::{Axis, Convention, Edit, Identity, Overlap, ReadDataset, Recipe, Set};
 use crate::model::Part;
 
@@ -29,6 +32,14 @@ impl Convention for Fms {
 
     fn identify(&self, part: &Part, _: ReadDataset) -> Result<Identity> {
         Ok(Identity { rank: None, count: count(part)? })
+    }
+
+    fn wrote_whole(&self, file: &Part) -> bool {
+        cut::is_of_fms(file)
+    }
+
+    fn cutter<'a>(&self, whole: &'a Whole<'a>, _: ReadWhole) -> Option<FoundCutter<'a>> {
+        Some(cut::cutter(whole))
     }
 
     fn describe(&self, set: &Set) -> Result<Recipe> {

@@ -1,10 +1,13 @@
 //! UCLA ROMS, and CROCO where it writes UCLA's attribute too. Dimensions are known by their names.
 
+mod cut;
+
 use itertools::Itertools;
 
 use super::decomposition::{Decomposition, Span, Spans, has_dimensions_of, integers};
 use super::extract;
 use crate::base::error::Result;
+use crate::convention::cutting::{FoundCutter, ReadWhole, Whole};
 use crate::convention::{Axis, Convention, Edit, Identity, Overlap, Placement, ReadDataset, Recipe, Set};
 use crate::model::{Datatype, Part};
 
@@ -40,15 +43,22 @@ impl Convention for Roms {
     }
 
     fn recognises(&self, part: &Part) -> bool {
-        let has_grid = || DIMENSIONS.iter().any(|(path, ..)| part.dimensions.length(path).is_some());
         // The extract file of a rank that no line crosses has only the time.
         let is_extract = || part.dataset("/ocean_time").is_some() || extract::variables(part).next().is_some();
         [PARTITION, CROCO_PARTITION].iter().any(|name| part.attribute("/", name).is_some())
-            && (has_grid() || is_extract())
+            && (cut::has_grid(part) || is_extract())
     }
 
     fn identify(&self, part: &Part, _: ReadDataset) -> Result<Identity> {
         Partition::of(part).map(|partition| Identity { rank: Some(partition.rank), count: Some(partition.count) })
+    }
+
+    fn wrote_whole(&self, file: &Part) -> bool {
+        cut::has_grid(file)
+    }
+
+    fn cutter<'a>(&self, whole: &'a Whole<'a>, read: ReadWhole) -> Option<FoundCutter<'a>> {
+        Some(cut::cutter(whole, read))
     }
 
     fn describe(&self, set: &Set) -> Result<Recipe> {

@@ -4,6 +4,7 @@ mod chunks;
 mod classic;
 mod jobs;
 mod relay;
+mod scatter;
 mod spans;
 mod tiles;
 
@@ -12,6 +13,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use jobs::Jobs;
+pub use scatter::{Scatter, Target, Vacancy, slab_shape};
 pub use spans::OWNERSHIP_STEP;
 pub use tiles::TileGrid;
 

@@ -25,7 +25,7 @@ mod number;
 mod object;
 mod read;
 mod slice;
-mod whole;
+pub(crate) mod whole;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};

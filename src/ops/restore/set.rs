@@ -12,7 +12,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::options::{Options, Size};
 use crate::base::progress::{self, Progress};
 use crate::base::report::{Report, Status};
-use crate::base::staging::{self, Staged};
+use crate::base::staging::{self, Created, Staged};
 use crate::base::workers::Workers;
 use crate::base::{names, sys, text, words};
 use crate::format::scan;
@@ -40,13 +40,6 @@ struct Wanted<'a> {
     path: PathBuf,
     /// Whether a file has its name.
     exists: bool,
-}
-
-/// What a restore has created. Unless it is kept, it is removed again.
-#[derive(Default)]
-struct Created {
-    files: Vec<PathBuf>,
-    folders: Vec<PathBuf>,
 }
 
 impl SetRestore<'_> {
@@ -92,8 +85,7 @@ impl SetRestore<'_> {
         let built = to_build.into_iter().zip(&staged).collect_vec();
         self.workers.map(self.workers.threads_hiding(SYNCS_AT_ONCE), &built, |(part, file)| self.finish(part, file))?;
         self.publish(&built, &mut created)?;
-        report.restored = std::mem::take(&mut created.files).len();
-        created.folders.clear();
+        report.restored = created.keep(!self.options.no_sync)?;
 
         let before: HashMap<_, _> = provenance.parts.iter().map(|part| (part.rank, &part.fingerprint)).collect();
         let known = shelf.restored();
@@ -210,23 +202,7 @@ impl SetRestore<'_> {
             }
             created.files.push(part.path.clone());
         }
-        let changed = created.files.iter().chain(&created.folders).map(|path| names::folder_of(path)).unique();
-        changed.filter(|_| !self.options.no_sync).try_for_each(|folder| staging::sync(folder, folder))
-    }
-}
-
-impl Created {
-    fn folder(&mut self, folder: &Path) -> Result<()> {
-        let absent = folder.ancestors().take_while(|above| !above.as_os_str().is_empty() && !above.exists());
-        self.folders.extend(absent.map(Path::to_owned).collect_vec().into_iter().rev());
-        std::fs::create_dir_all(folder).map_err(|cause| Error::unwritable(folder, cause))
-    }
-}
-
-impl Drop for Created {
-    fn drop(&mut self) {
-        self.files.iter().for_each(|file| _ = std::fs::remove_file(file));
-        self.folders.iter().rev().for_each(|folder| _ = std::fs::remove_dir(folder));
+        Ok(())
     }
 }
 
