@@ -57,6 +57,18 @@ pub fn map_pages(memory: &mut [u8]) {
     advise(memory, libc::MADV_POPULATE_WRITE);
 }
 
+/// Starts to fetch an item into the processor's cache, or the end of the slice if the index is beyond it.
+#[inline(always)]
+#[allow(unused_variables)]
+pub fn prefetch<T>(items: &[T], index: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch neither reads nor writes, and every x86-64 processor has SSE.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(items.as_ptr().wrapping_add(index.min(items.len())).cast());
+    }
+}
+
 /// Zeros, on huge pages if there are enough for that: scattered access is then much faster.
 pub fn large_buffer(length: usize) -> Vec<u8> {
     let mut buffer = vec![0; length];

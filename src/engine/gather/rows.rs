@@ -6,6 +6,7 @@ use itertools::{Itertools, izip};
 
 use super::{Canvas, Gather, PartDataset, Scratch, Unit};
 use crate::base::error::{Error, Result};
+use crate::base::sys;
 use crate::base::words::listed;
 use crate::base::workers::lock;
 use crate::convention::{IdIndex, Place, RowSource};
@@ -14,6 +15,9 @@ use crate::plan::{Placed, Renumbering};
 
 /// The most bytes that are read from a part at once. They are moved on while they are in the processor's cache.
 pub const LARGEST_READ: u64 = 256 << 10;
+
+/// A scattered row's place is fetched so many rows ahead, which hides the wait for memory.
+const LOOKAHEAD: usize = 48;
 
 /// Consecutive rows of one part.
 pub struct Span {
@@ -249,6 +253,9 @@ pub fn scatter<U: Unit>(
         mut may_replace: impl FnMut() -> bool,
     ) -> Option<usize> {
         for (position, place) in places.iter().enumerate() {
+            if let Some(later) = places.get(position + LOOKAHEAD) {
+                sys::prefetch(to, (later.row().wrapping_sub(rows.start) as usize).wrapping_mul(length));
+            }
             if place.is_in(&rows) {
                 let row = &from[position * length..][..length];
                 let slot = &mut to[(place.row() - rows.start) as usize * length..][..length];
