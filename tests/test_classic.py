@@ -140,7 +140,6 @@ def test_the_types_of_cdf5(tmp_path):
         (lambda part: part.createGroup("ice"), "ice is a group"),
         (lambda part: part.createVariable("label", str, ()), "label is of type"),
         (lambda part: part.createDimension("n", None), "both time and n"),
-        (lambda part: part.createVariable("late", "f4", ("time",)), "late has only 0 of the 2 records"),
         (
             lambda part: part.createVariable("odd", "f4", ("z", "time")).__setitem__(..., np.ones((3, 2))),
             "first of odd",
@@ -155,6 +154,43 @@ def test_what_a_format_cannot_hold_is_refused_by_name(spoil, named, tmp_path):
         with change(path) as part:
             spoil(part)
     assert named in refused(parts, tmp_path / "out.nc", USAGE, "--format", "cdf2")
+
+
+@pytest.mark.parametrize("records", [0, 1])
+def test_records_that_netcdf4_parts_have_not_written_hold_the_fill_value(records, tmp_path):
+    parts = fms(tmp_path / "run", form="NETCDF4", land=[1], records=3).parts
+    for rank, path in enumerate(parts):
+        with change(path) as part:
+            late = part.createVariable("late", "i2", ("time", "yt", "xt"))
+            stated = part.createVariable("stated", "f4", ("time", "z"), fill_value=-5)
+            if records:
+                late[0], stated[0] = rank + 1, [1, 2, 3]
+    before = [path.read_bytes() for path in parts]
+    merge(parts, tmp_path / "plain.nc")
+    run("merge", *parts, "-o", tmp_path / "run/out.nc", "--format", "cdf2", "--delete-inputs", "--finished")
+    found, expected = contents(tmp_path / "run/out.nc")[1], contents(tmp_path / "plain.nc")[1]
+    assert (found["late"][records:] == -32767).all() and found["late"].shape == (3, 8, 12)
+    assert found["stated"].tolist() == [[1, 2, 3]] * records + [[-5] * 3] * (3 - records)
+    assert_same(found["late"][:records], expected["late"][:records])
+    assert not any(path.exists() for path in parts)
+    run("restore", tmp_path / "run/out.nc")
+    assert [path.read_bytes() for path in parts] == before
+
+
+def test_an_empty_text_is_the_same_with_and_without_its_nul(tmp_path):
+    parts = fms(tmp_path / "run", form=CDF1, ranks=(1, 2)).parts
+    for path in parts:
+        with change(path) as part:
+            part.date = ""
+    # netCDF4 always writes the NUL. Without it the header is four bytes shorter, and padding keeps the data in place.
+    with_nul = struct.pack(">i4sii4x", 4, b"date", 2, 1)
+    data = parts[0].read_bytes()
+    end = data.index(with_nul) + len(with_nul)
+    without = data[: end - 8] + bytes(4) + data[end:]
+    first_values = without.index(contents(parts[0])[1]["z"].astype(">f8").tobytes())
+    parts[0].write_bytes(without[:first_values] + bytes(4) + without[first_values:])
+    merge(parts, tmp_path / "out.nc")
+    assert ':date = "" ;' in ncdump(tmp_path / "out.nc", "-h")
 
 
 def test_plain_hdf5_cannot_become_classic(tmp_path):

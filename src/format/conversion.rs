@@ -9,7 +9,7 @@ use super::classic::{self, Header};
 use super::hdf5::netcdf4;
 use super::{Signature, signature};
 use crate::base::options::{Format, Options};
-use crate::model::{Attribute, ClassicVersion, Creation, Datatype, Kind, Tree};
+use crate::model::{Attribute, ClassicVersion, Creation, Datatype, Dimension, Kind, Tree};
 use crate::plan::Plan;
 
 /// The plan for a file that is to be written with these options. [`super::Output`] settles the classic version.
@@ -48,7 +48,23 @@ fn as_classic(mut plan: Plan, version: ClassicVersion) -> Plan {
         object.attributes =
             kept.map(|attribute| classic::stored_attribute(attribute).unwrap_or_else(|| attribute.clone())).collect();
     }
+    extend_lagging_variables(&mut plan);
     with_types(plan, classic::stored_type)
+}
+
+/// netCDF-4 extends a variable only when it is written, and libnetcdf shows fill values in the records that it lacks.
+/// A classic file has to store them.
+fn extend_lagging_variables(plan: &mut Plan) {
+    let Tree { paths, objects, dimensions, .. } = &mut plan.tree;
+    for placed in &mut plan.placed {
+        if let Kind::Dataset(dataset) = &mut objects[placed.object].kind
+            && let Some(first) = dimensions.of(&paths[placed.object]).first()
+            && let Some(&Dimension { length, is_unlimited: true }) = dimensions.defined.get(first)
+            && let Some(records) = dataset.shape.first_mut().filter(|records| **records < length)
+        {
+            placed.written_records = Some(std::mem::replace(records, length));
+        }
+    }
 }
 
 /// Classic parts become little-endian, as libnetcdf would write them, and keep to the classic model if they can.

@@ -315,7 +315,9 @@ impl Array {
             return self.wide_integers().is_some_and(|values| Some(values) == other.wide_integers());
         }
         let float_bits = |array: &Self| Some(array.floats()?.into_iter().map(f64::to_bits).collect_vec());
-        self.exact_texts().is_some_and(|texts| Some(texts) == other.exact_texts())
+        // Some writers store an empty string as no element at all.
+        let texts = |array: &Self| array.exact_texts().map(|all| if all == [""] { Vec::new() } else { all });
+        texts(self).is_some_and(|own| Some(own) == texts(other))
             || self.datatype != other.datatype && float_bits(self).is_some_and(|bits| Some(bits) == float_bits(other))
     }
 

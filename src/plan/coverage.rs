@@ -94,7 +94,7 @@ impl Coverage {
     /// only the pieces that may touch it.
     pub fn zones(&self, region: &Region) -> Vec<(Region, &[u32])> {
         let mut zones = Vec::new();
-        let mut waiting = Vec::from_iter((!region.is_empty()).then(|| (0, region.clone())));
+        let mut waiting = Vec::from_iter((!region.is_empty() && !self.nodes.is_empty()).then(|| (0, region.clone())));
         while let Some((node, cells)) = waiting.pop() {
             match self.nodes[node] {
                 Node::Zone(ref owners) => zones.push((cells, &self.owners[owners.clone()])),

@@ -29,6 +29,8 @@ pub struct Placed {
     pub hole_fill: Array,
     /// Whether the merged file has the other byte order, as between classic netCDF and netCDF-4.
     pub reverses_bytes: bool,
+    /// How many records the parts have written, if the merged variable has more. The rest hold its fill value.
+    pub written_records: Option<u64>,
 }
 
 impl Placed {
@@ -45,6 +47,7 @@ impl Placed {
             renumbering: None,
             hole_fill: Array::zero(&dataset.datatype),
             reverses_bytes: false,
+            written_records: None,
         }
     }
 
@@ -182,6 +185,7 @@ impl<'a> DatasetResolver<'a> {
                 renumbering: None,
                 hole_fill: dataset.fill(),
                 reverses_bytes: false,
+                written_records: None,
             };
             let shape = self.locate_cells(path, &mut placed)?;
             *dataset = self.merged_dataset(path, &placed, shape, dataset)?;

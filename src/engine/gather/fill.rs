@@ -65,6 +65,11 @@ impl Gather {
         to: &mut Canvas<U>,
         scratch: &mut Scratch,
     ) -> Result<()> {
+        if let Some(records) = placed.written_records.filter(|&records| records < region.end[0]) {
+            to.fill(&region.shape(), U::of(&self.plan.dataset(placed).fill().data));
+            let written = region.with_axis(0, region.start[0], records.max(region.start[0]));
+            return if written.is_empty() { Ok(()) } else { self.fill(placed, &written, to, scratch) };
+        }
         if let Some(coverage) = placed.coverage()
             && !coverage.holes.is_empty()
         {
@@ -86,7 +91,9 @@ impl Gather {
         to: &mut Canvas<U>,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        if !placed.reverses_bytes {
+        let end = placed.written_records.map(|records| records.clamp(region.start[0], region.end[0]));
+        let region = &end.map_or_else(|| region.clone(), |end| region.with_axis(0, region.start[0], end));
+        if !placed.reverses_bytes || region.is_empty() {
             return self.paint(placed, region, to, scratch);
         }
         // What the holes hold is reversed twice.
