@@ -5,6 +5,7 @@ mod compressed;
 mod decomposition;
 mod extract;
 mod fms;
+mod halos;
 mod icebergs;
 mod mitgcm;
 mod nemo;

@@ -2,10 +2,11 @@
 
 use itertools::Itertools;
 
-use super::decomposition::{Decomposition, Span, Spans, integers};
+use super::decomposition::{Decomposition, Spans, integers};
+use super::halos::{self, Extent};
 use super::{icebergs, xios};
 use crate::base::error::Result;
-use crate::convention::{Axis, Convention, Edit, Identity, Overlap, ReadDataset, Recipe, Set};
+use crate::convention::{Convention, Edit, Identity, Overlap, ReadDataset, Recipe, Set};
 use crate::model::{Array, Part};
 
 pub const COUNT: &str = "DOMAIN_number_total";
@@ -76,15 +77,23 @@ fn has_several_grids(part: &Part) -> bool {
 }
 
 fn describe_one_grid(set: &Set) -> Result<Recipe> {
-    let boxes: Vec<[Span; 2]> = set.parts.iter().map(spans).try_collect()?;
-    let along = |axis: usize| boxes.iter().map(|spans| Some(spans[axis])).collect();
+    let boxes: Vec<[Extent; 2]> = set.parts.iter().map(extents).try_collect()?;
+    let has_halos = boxes.as_flattened().iter().any(Extent::has_halo);
+    let along = |axis: usize| {
+        let mut extents = boxes.iter().map(|extents| extents[axis].clone()).collect_vec();
+        if has_halos {
+            halos::correct(&mut extents);
+        }
+        extents.iter().map(|extent| Some(extent.span())).collect()
+    };
     let spans = Spans::from_iter(cut_dimensions(&set.parts[0])?.into_iter().zip([along(0), along(1)]));
-    let decomposition = Decomposition { set, spans, overlap: Overlap::Equal };
-    if !set.parts.iter().any(icebergs::is_nemo_restart) {
-        return decomposition.recipe(|_, _| true);
+    let has_bergs = set.parts.iter().any(icebergs::is_nemo_restart);
+    let lists = Vec::from_iter(has_bergs.then_some(icebergs::NEMO_BERGS));
+    let mut recipe = Decomposition { set, spans, overlap: Overlap::Equal }.recipe_beside_lists(&lists, |_, _| true)?;
+    recipe.evidence.positions_need_all_parts = has_halos;
+    if has_bergs {
+        icebergs::place_nemo(set, &mut recipe)?;
     }
-    let mut recipe = decomposition.recipe_beside_lists(&[icebergs::NEMO_BERGS], |_, _| true)?;
-    icebergs::place_nemo(set, &mut recipe)?;
     Ok(recipe)
 }
 
@@ -102,13 +111,14 @@ fn cut_dimensions(part: &Part) -> Result<[&str; 2]> {
     }
 }
 
-fn spans(part: &Part) -> Result<[Span; 2]> {
+fn extents(part: &Part) -> Result<[Extent; 2]> {
     let pair = |name| integers::<2>(part, "/", name);
     let (total, first, last) = (pair("DOMAIN_size_global")?, pair(FIRST)?, pair("DOMAIN_position_last")?);
     let (low, high) = (pair("DOMAIN_halo_size_start")?, pair("DOMAIN_halo_size_end")?);
-    Ok([0, 1].map(|n| Span {
-        axis: Axis::Split { offset: first[n] - 1 + low[n], ghosts: [low[n], high[n]], total: Some(total[n]) },
-        length: last[n] - first[n] + 1,
+    Ok([0, 1].map(|n| Extent {
+        stored: first[n] - 1..last[n],
+        owned: first[n] - 1 + low[n]..last[n] - high[n],
+        total: total[n],
     }))
 }
 
