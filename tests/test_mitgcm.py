@@ -204,3 +204,14 @@ def test_the_last_tile_of_a_merged_set_can_be_deleted(tmp_path, blank):
         part.unlink()
     run("merge", tmp_path, "--delete-inputs", "--finished")
     assert not last.exists()
+
+
+@pytest.mark.parametrize("first_folder", [None, 1])
+def test_a_run_on_one_tile_is_merged_like_any_other(tmp_path, first_folder):
+    tiles = [write_set(tmp_path, [(1, 1)], first_folder=first_folder, iteration=step)[1] for step in (0, 1, 10)]
+    expected = [contents(tile)[1] for tile in tiles]
+    for _ in range(2):
+        run("merge", tmp_path, "--delete-inputs", "--finished")
+    for tile, values in zip(tiles, expected):
+        assert not tile.exists()
+        assert_same(contents(tile.with_name(tile.name.replace(".t001", "")))[1]["U"], values["U"])

@@ -194,6 +194,15 @@ def test_newer_roms_counts_the_boundary_in_its_size(land, states_interior, tmp_p
     assert all(np.array_equal(values[name], expected[name]) for name in ("u", "temp"))
 
 
+def test_crocos_names_of_files_differ_by_rank_without_a_warning(tmp_path):
+    parts = roms(tmp_path / "run", writer="croco").parts
+    for path in parts:
+        with change(path) as part:
+            part.his_file = path.name
+    report = merge(parts, tmp_path / "out.nc")
+    assert (report["warnings"], report["differing"]) == ([], ["/@his_file"])
+
+
 def test_crocos_indices_count_through_the_whole_grid(tmp_path):
     parts = roms(tmp_path / "run", writer="croco").parts
     for path in parts:

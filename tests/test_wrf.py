@@ -139,3 +139,24 @@ def test_a_set_of_empty_files_is_not_passed_over(tmp_path):
         part.write_bytes(b"")
     message = run("merge", tmp_path, code=INCOMPLETE).stderr
     assert "wrfout_d01_2020-01-01_06" in message and "wrfrst" in message
+
+
+def test_the_corners_of_wps_become_those_of_the_domain(tmp_path):
+    def add_corners(path):
+        with change(path) as file:
+            south, north, west, east = (
+                file.getncattr(f"{axis}_PATCH_{end}_UNSTAG")
+                for axis in ("SOUTH-NORTH", "WEST-EAST")
+                for end in ("START", "END")
+            )
+            corners = [100 * south + west, 100 * north + west, 100 * north + east, 100 * south + east]
+            file.corner_lats = np.float32(np.tile(corners, 4) + np.arange(16) / 32)
+            file.corner_lons = -file.corner_lats
+        return path
+
+    parts = [add_corners(path) for path in write_set(tmp_path / "run", "geo_em.d01.nc")]
+    run("merge", tmp_path / "run")
+    assert_same_netcdf(tmp_path / "run/geo_em.d01.nc", add_corners(write_whole(tmp_path / "whole")))
+    run("merge", *parts[:-1], "-o", tmp_path / "holed.nc", "--allow-missing")
+    with netCDF4.Dataset(tmp_path / "holed.nc") as file:
+        assert "corner_lats" not in file.ncattrs()

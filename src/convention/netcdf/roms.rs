@@ -96,6 +96,9 @@ impl Convention for Roms {
         }
         if set.parts[0].attribute("/", CROCO_PARTITION).is_some() {
             DIMENSIONS.iter().try_for_each(|(path, ..)| renumber_indices(set, path, &mut recipe))?;
+            // CROCO names the files of the run, such as `his_file`, each with the rank's number.
+            let names = set.parts[0].objects[0].attributes.iter().map(|attribute| &attribute.name);
+            names.filter(|name| name.ends_with("_file")).for_each(|name| recipe.edit("/", name, Edit::Lowest));
         }
         recipe.drop_attributes("/", &[PARTITION, CROCO_PARTITION, GRID_SIZE, PROCESS_GRID]);
         recipe.drop_attributes("/", &OF_ONE_PART);

@@ -36,6 +36,9 @@ const DIRECTIONS: [Direction; 2] = [
     },
 ];
 
+/// WPS lists the four corners of a patch, clockwise from the south-west, for one staggered grid after another.
+const CORNERS: [&str; 2] = ["corner_lats", "corner_lons"];
+
 pub struct Wrf;
 
 impl Convention for Wrf {
@@ -77,10 +80,9 @@ impl Convention for Wrf {
             let order = set.parts[index].text(path, "MemoryOrder").unwrap_or_default();
             // A lateral boundary array has an order such as "XSZ". Only the patches on that edge fill it.
             DIRECTIONS.iter().zip(&cells).all(|(direction, patches)| {
-                let patch = patches[index];
                 match order.strip_prefix(direction.letter).and_then(|rest| rest.chars().next()) {
-                    Some('S') => patch.start == 0,
-                    Some('E') => patch.start + patch.length == patch.total,
+                    Some('S') => patches[index].touches(false),
+                    Some('E') => patches[index].touches(true),
                     _ => true,
                 }
             })
@@ -104,8 +106,27 @@ impl Convention for Wrf {
                 }
             }
         }
+        for name in CORNERS {
+            if let Some(own) = set.parts[0].attribute("/", name) {
+                let whole = corners_of_domain(set, name, &cells).map(|values| own.with_floats(&values));
+                recipe.edit("/", name, whole.map_or(Edit::Drop, Edit::Set));
+            }
+        }
         Ok(recipe)
     }
+}
+
+/// Takes each entry of one of [`CORNERS`] from the patch in that corner. `None` if such a patch is missing. `cells` has
+/// the patches of all parts for each of [`DIRECTIONS`].
+fn corners_of_domain(set: &Set, name: &str, cells: &[Vec<Patch>]) -> Option<Vec<f64>> {
+    // Whether a corner is in the north, and whether it is in the east.
+    let clockwise = [[false, false], [true, false], [true, true], [false, true]];
+    let in_corner = |corner: [bool; 2]| {
+        let touches = |index: &usize| cells.iter().zip(corner).all(|(patches, is_end)| patches[*index].touches(is_end));
+        set.parts[(0..set.parts.len()).find(touches)?].attribute("/", name)?.floats()
+    };
+    let copies: Vec<Vec<f64>> = clockwise.into_iter().map(in_corner).collect::<Option<_>>()?;
+    (0..copies[0].len()).map(|entry| copies[entry % 4].get(entry).copied()).collect()
 }
 
 impl Direction {
@@ -137,6 +158,11 @@ struct Patch {
 impl Patch {
     fn span(self) -> Span {
         Span { axis: Axis::at(self.start, Some(self.total)), length: self.length }
+    }
+
+    /// Whether it lies on the domain's last edge, or else on its first.
+    fn touches(self, is_end: bool) -> bool {
+        if is_end { self.start + self.length == self.total } else { self.start == 0 }
     }
 
     fn refined(self, ratio: i64) -> Self {

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::clocks;
 use super::evidence::{self, is_distributed, is_output, samples, shows_ranks};
+use super::{clocks, tile_folders};
 use crate::base::names::{self, Name};
 use crate::base::text;
 use crate::format::scan;
@@ -53,6 +53,10 @@ impl Family<'_> {
         let last = first.rank_candidates().len().checked_sub(1)?;
         if samples(self.names).any(evidence::ends_in_count_and_rank) {
             return Some(RankNumbers { numbers: last - 1..last + 1, is_ambiguous: false });
+        }
+        // A run on one tile has no second file to compare with.
+        if first.tile_number().is_some() && tile_folders::processes_of(self.names).is_some() {
+            return Some(RankNumbers::single(last));
         }
         let may_be_nested = self.names.iter().all(Name::may_be_nested_grid);
         let is_evident = first.evident_rank().is_some() && !may_be_nested;

@@ -43,7 +43,8 @@ pub fn find_sets(names: &[Name]) -> Option<Vec<FoundSet>> {
     })
 }
 
-fn processes_of(names: &[Name]) -> Option<MitgcmProcesses> {
+/// `None` unless the files are MITgcm's tiles.
+pub fn processes_of(names: &[Name]) -> Option<MitgcmProcesses> {
     samples(names).find_map(|name| MitgcmProcesses::of_tile(&scan::one(&name.path()).ok()?))
 }
 
