@@ -4,6 +4,7 @@ import os
 import resource
 import shutil
 import subprocess
+import zlib
 
 import h5py
 import netCDF4
@@ -123,6 +124,48 @@ def test_chunks_that_a_filter_gave_up_on(folder):
             assert_same(file["u"][()], field[box])
 
 
+@pytest.mark.parametrize("odd", [0, 2])
+def test_a_chunk_of_the_same_length_that_skipped_a_filter(folder, odd):
+    def write(part, rank):
+        part.attrs["global_offset"] = [30 * rank, 0]
+        values = noise(30, 80, seed=rank)
+        dataset = part.create_dataset("u", data=values, chunks=(30, 40), shuffle=True)
+        if rank == odd:
+            del part["u"]
+            dataset = part.create_dataset("u", values.shape, "f8", chunks=(30, 40), shuffle=True)
+            dataset.id.write_direct_chunk((0, 40), values[:, 40:].tobytes(), filter_mask=1)
+
+    write_parts(folder, 3, write)
+    round_trip(folder, "--chunks", "64,64", exact=False)
+
+
+def test_a_part_whose_addresses_are_too_narrow_for_larger_chunks(folder):
+    parts = write_blocks(folder, {"u": np.zeros((200, 100))}, (2, 1), chunks=(50, 100), compression="gzip")
+    creation = h5py.h5p.create(h5py.h5p.FILE_CREATE)
+    creation.set_sizes(2, 4)
+    with h5py.File(h5py.h5f.create(bytes(parts[1]), fcpl=creation)) as part:
+        part.attrs.update(rank=1, nranks=2, global_offset=[100, 0], global_shape=[200, 100])
+        # The level that the filter states would give 80 kB, where 16 bits address 64 kB.
+        dataset = part.create_dataset("u", (100, 100), "f8", chunks=(50, 100), compression="gzip", compression_opts=0)
+        for row in 0, 50:
+            dataset.id.write_direct_chunk((row, 0), zlib.compress(np.arange(5000.0) % 99 + row))
+    before = parts[1].read_bytes()
+    run("merge", folder, *DELETE, "--chunks", "64,64")
+    run("restore", folder)
+    assert parts[1].read_bytes() == before
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize("user_block", [b"", b"u" * 512])
+def test_bytes_around_the_hdf5_data_survive_recompression(folder, libver, user_block):
+    field, trailer = noise(60, 70).round(2), b"appended by the job script" * 20
+    parts = write_blocks(folder, {"u": field}, (2, 1), libver=libver, chunks=(16, 16), compression="gzip")
+    parts[1].write_bytes(user_block + parts[1].read_bytes() + trailer)
+    round_trip(folder, "--chunks", "25,25", exact=False)
+    restored = (folder.with_name("moved") / parts[1].name).read_bytes()
+    assert restored.startswith(user_block) and restored.endswith(trailer)
+
+
 @pytest.mark.parametrize(
     ("format", "deflate", "flags"),
     [
@@ -233,6 +276,27 @@ def test_parts_from_elsewhere_come_back_beside_the_merged_file(tmp_path, folder)
     assert [(tmp_path / "home" / part.name).read_bytes() for part in dump.parts] == dump.contents
 
 
+def test_parts_keep_the_folder_of_their_set(tmp_path, folder):
+    for rank, part in enumerate(write_blocks(folder / "h_s1", {"u": noise(8, 9)}, (2, 1))):
+        part.rename(part.with_name(f"h_s1_p{rank}.h5"))
+    before = contents(folder)
+    run("merge", folder, "--output-dir", tmp_path / "home", *DELETE)
+    run("restore", tmp_path / "home", "--output-dir", tmp_path / "new")
+    assert contents(tmp_path / "new") == before
+
+
+def test_a_merged_file_that_left_a_link_and_its_record_behind(tmp_path, folder, deleted):
+    deleted.output.symlink_to(deleted.output.rename(tmp_path / "archived.h5"))
+    run("restore", folder)
+    deleted.assert_untouched()
+
+
+def test_the_log_says_where_a_link_leads(tmp_path, folder, deleted):
+    (tmp_path / "latest.h5").symlink_to(deleted.output)
+    assert f"in {folder}" in run("restore", tmp_path / "latest.h5").stderr
+    deleted.assert_untouched()
+
+
 def test_a_replaced_companion_comes_back_only_elsewhere(tmp_path, folder):
     shutil.copytree(TESTDATA / "dedalus3", folder, dirs_exist_ok=True)
     run("merge", folder, *DELETE)
@@ -290,6 +354,45 @@ def test_a_damaged_merged_file_in_a_folder_is_not_passed_over(folder, deleted):
     deleted.output.write_bytes(b"")
     assert [one["status"] for one in document("restore", folder, code=INCOMPLETE)["sets"]] == ["failed", "restored"]
     later.assert_untouched()
+
+
+def test_a_program_named_like_the_output_is_no_damaged_merged_file(folder):
+    write_blocks(folder, {"u": noise(8, 9)}, (2, 1), name="model.h5")
+    (folder / "model").write_text("#!/bin/sh")
+    run("merge", folder, *DELETE)
+    run("restore", folder)
+    run("verify", folder)
+
+
+@pytest.mark.parametrize("lost", ["record", "file", "attribute"])
+def test_a_set_in_a_folder_that_cannot_be_restored_is_named(folder, lost):
+    first, second = Dump(folder), Dump(folder, step=1)
+    run("merge", folder)
+    run("merge", folder, *DELETE)
+    if lost == "attribute":
+        with h5py.File(first.output, "a") as file:
+            del file.attrs["h5stitch"]
+    else:
+        (records(folder)[0] if lost == "record" else first.output).unlink()
+    assert f"warning: {first.output}" in run("restore", folder, "-q").stderr
+    second.assert_untouched()
+
+
+def test_a_damaged_record_may_be_removed_once_another_has_replaced_it(folder, deleted):
+    run("restore", folder)
+    records(folder)[0].write_bytes(b"")
+    run("merge", folder, *DELETE)
+    records(folder)[0].unlink()
+    run("restore", folder)
+    deleted.assert_untouched()
+
+
+def test_a_repacked_file_is_named_as_the_cause(folder):
+    write_blocks(folder, {"u": noise(256, 400)}, (2, 2), chunks=(128, 200), compression="gzip")
+    run("merge", folder, *DELETE)
+    subprocess.run([tool("h5repack"), "-f", "NONE", folder / "dump.h5", folder / "new"], check=True)
+    (folder / "new").replace(folder / "dump.h5")
+    assert "repacked" in unchanged_by(folder, "restore", folder, code=MISMATCH)
 
 
 def test_no_file_is_replaced(folder, deleted):

@@ -16,8 +16,8 @@ pub mod scan;
 
 use std::path::Path;
 
-pub use self::hdf5::ChunkRewriter;
 use self::hdf5::Opened;
+pub use self::hdf5::{AddressSpace, ChunkRewriter};
 pub use self::hdf5::{
     Dependency, RawChunks, Signature, Writer, convert, dependencies, has_filter, only_library_has, signature,
     with_scales,

@@ -1,5 +1,6 @@
 //! Writes deleted parts again, from their merged file and its undo record.
 
+mod search;
 mod set;
 
 use std::path::{Path, PathBuf};
@@ -9,13 +10,11 @@ use itertools::Itertools;
 use crate::base::error::{Error, Result, caught};
 use crate::base::names::{self, RealFolders};
 use crate::base::options::Options;
-use crate::base::progress::{self, Progress};
-use crate::base::report::Outcome;
+use crate::base::progress::Progress;
+use crate::base::report::{Outcome, Report, Status};
 use crate::base::workers::Workers;
-use crate::format::{Signature, signature};
 use crate::ops::discover::Listing;
-use crate::ops::provenance::Provenance;
-use crate::ops::undo::Shelf;
+use search::Found;
 
 pub fn restore(inputs: &[PathBuf], options: &Options, progress: &dyn Progress) -> Result<Vec<Outcome>> {
     options.check()?;
@@ -26,37 +25,29 @@ pub fn restore(inputs: &[PathBuf], options: &Options, progress: &dyn Progress) -
     } else if let Some(glob) = listing.globs.iter().find(|glob| glob.matches_nothing) {
         return Err(Error::incomplete(format_args!("no file matches {}", glob.text.display())));
     }
-    let is_wanted = |file: &PathBuf| progress::check(progress).map(|()| has_deleted_parts(file));
-    let wanted = workers.for_files(&listing.found, is_wanted)?;
-    let found = listing.found.iter().zip(wanted).filter_map(|(file, is_wanted)| is_wanted.then_some(file));
-    let real = &mut RealFolders::default();
-    let mut files = listing.named.iter().chain(found).unique_by(|file| real.path(file)).collect_vec();
-    if files.is_empty() {
-        return Err(Error::incomplete("no merged file whose parts were deleted is among the inputs"));
+    let named = listing.named.iter().map(|file| Found { merged: file.clone(), warning: None });
+    let (found, real) = (search::in_folders(&listing, workers, progress)?, &mut RealFolders::default());
+    let mut files = named.chain(found).unique_by(|file| real.path(&file.merged)).collect_vec();
+    files.sort_by_cached_key(|file| names::natural_order(&file.merged));
+    if files.iter().all(|file| file.warning.is_some()) {
+        let error = Error::incomplete("no merged file with an undo record is among the inputs");
+        let hint = files.iter().find_map(|file| Some(format!("{}: {}", file.merged.display(), file.warning.as_ref()?)));
+        return Err(hint.into_iter().fold(error, Error::hint));
     }
-    files.sort_by_cached_key(|file| names::natural_order(file));
     progress.found(files.len());
     let root = listing.root();
-    let restore_one = |merged: &PathBuf| {
-        let folder = match &options.output_dir {
-            Some(top) => top.join(names::real_folder(merged).strip_prefix(&root).unwrap_or(Path::new(""))),
-            None => Shelf::home_of(merged),
+    let restore_one = |Found { merged, warning }| {
+        let below_root =
+            |top: &PathBuf| top.join(names::real_folder(&merged).strip_prefix(&root).unwrap_or(Path::new("")));
+        let folder = options.output_dir.as_ref().map(below_root);
+        let set = set::SetRestore { merged: &merged, folder: folder.as_deref(), options, workers, progress };
+        let result = match warning {
+            Some(warning) => Ok(Report { warnings: vec![warning], ..Report::empty(&merged, Status::Skipped) }),
+            None => caught(|| set.run()),
         };
-        let result = caught(|| set::SetRestore { merged, folder: &folder, options, workers, progress }.run());
-        let outcome = Outcome { output: merged.clone(), result };
+        let outcome = Outcome { output: merged, result };
         progress.finished(&outcome);
         outcome
     };
     Ok(files.into_iter().map(restore_one).collect())
-}
-
-/// Whether a file that was found in a folder calls for a restore, or for an error because none is possible.
-fn has_deleted_parts(file: &Path) -> bool {
-    match (signature(file) != Signature::Other).then(|| Provenance::read(file)) {
-        Some(Ok(Some(provenance))) => {
-            provenance.deletes_parts == Some(true) || Shelf::of(&provenance, file).shows_deletion()
-        }
-        Some(Ok(None)) => false,
-        None | Some(Err(_)) => Shelf::has_record_named_after(file),
-    }
 }

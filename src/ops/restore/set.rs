@@ -25,8 +25,8 @@ const SYNCS_AT_ONCE: usize = 8;
 
 pub struct SetRestore<'a> {
     pub merged: &'a Path,
-    /// Where the parts go.
-    pub folder: &'a Path,
+    /// Where the parts go, if not beside the undo folder.
+    pub folder: Option<&'a Path>,
     pub options: &'a Options,
     pub workers: &'a Workers,
     pub progress: &'a dyn Progress,
@@ -53,6 +53,11 @@ impl SetRestore<'_> {
         let mut report = provenance.report(merged, Status::Restored);
         (report.warnings, report.notes) = Default::default();
         let wanted = self.choose(&provenance, &shelf, &shelved, &mut report)?;
+        if self.folder.is_none() && !sys::is_same_file(&shelf.home, names::folder_of(merged)) {
+            report
+                .notes
+                .push(format!("it is a link, and the parts are beside its target, in {}", shelf.home.display()));
+        }
         let scanned = scan::one(merged)?;
         let predictor = &Predictor::new(&scanned, merged, self.workers, self.progress);
         let replay = |alike: &[&Wanted]| Replay::new(predictor, &shelved.records[alike[0].group.0], alike[0].group.1);
@@ -65,7 +70,7 @@ impl SetRestore<'_> {
             }
         }
         report.bytes = to_build.iter().map(|part| part.entry.bytes).sum();
-        self.check_room(report.bytes)?;
+        check_room(self.folder(&shelf), report.bytes)?;
         self.progress.planned(report.bytes);
 
         let mut created = Created::default();
@@ -94,6 +99,10 @@ impl SetRestore<'_> {
         });
         shelf.note_restored(pairs.filter(|(now, before)| now != before && !known.contains_key(now)));
         Ok(Report { verified: true, seconds: started.elapsed().as_secs_f64(), ..report })
+    }
+
+    fn folder<'f>(&'f self, shelf: &'f Shelf) -> &'f Path {
+        self.folder.unwrap_or(&shelf.home)
     }
 
     /// The parts that were asked for, in the order of their groups.
@@ -125,7 +134,7 @@ impl SetRestore<'_> {
         let mut wanted = Vec::new();
         for (_, &at @ (record, group, part)) in shelved.newest.iter().filter(|(rank, _)| is_asked_for(**rank)) {
             let entry = shelved.entry(at);
-            let path = self.folder.join(text::to_path(&entry.name));
+            let path = self.folder(shelf).join(text::to_path(&entry.name));
             if entry.replaced && (self.options.output_dir.is_none() || sys::is_same_file(&path, self.merged)) {
                 report
                     .notes
@@ -162,16 +171,6 @@ impl SetRestore<'_> {
         Ok(kept.into_iter().flatten().collect())
     }
 
-    fn check_room(&self, needed: u64) -> Result<()> {
-        match staging::free_space_for(&self.folder.join("part")) {
-            Some(free) if free < needed => {
-                let cause = format!("the parts need {}, and only {} of space is free", Size(needed), Size(free));
-                Err(Error::unwritable(self.folder, cause))
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// Gives a written part its time and mode, and syncs it.
     fn finish(&self, part: &Wanted, staged: &Staged) -> Result<()> {
         progress::check(self.progress)?;
@@ -203,6 +202,16 @@ impl SetRestore<'_> {
             created.files.push(part.path.clone());
         }
         Ok(())
+    }
+}
+
+fn check_room(folder: &Path, needed: u64) -> Result<()> {
+    match staging::free_space_for(&folder.join("part")) {
+        Some(free) if free < needed => {
+            let cause = format!("the parts need {}, and only {} of space is free", Size(needed), Size(free));
+            Err(Error::unwritable(folder, cause))
+        }
+        _ => Ok(()),
     }
 }
 

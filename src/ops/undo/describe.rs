@@ -79,7 +79,8 @@ impl<'a> Describer<'a> {
         pieces.max_by_key(|piece| piece.region.cells()).map(|piece| &piece.region.start)
     }
 
-    pub fn add(&self, index: usize, draft: &mut Draft) {
+    /// `may_grow` says whether the part can take chunks that come out larger when they are compressed anew.
+    pub fn add(&self, index: usize, may_grow: impl FnOnce() -> bool, draft: &mut Draft) {
         let part = &self.plan.parts[index];
         let mut segments = Vec::new();
         for (path, mappings) in self.mappings(index, draft) {
@@ -88,7 +89,7 @@ impl<'a> Describer<'a> {
         }
         // A few compressed coordinates are not worth a restored part that differs in its bytes.
         let encoded: u64 = segments.iter().filter(|segment| segment.is_encoded()).map(|segment| segment.length).sum();
-        let keeps_encoded = encoded <= part.stamp.size / 200;
+        let keeps_encoded = encoded <= part.stamp.size / 200 || !may_grow();
         segments.retain(|segment| segment.length >= SMALLEST_SEGMENT && !(keeps_encoded && segment.is_encoded()));
         segments.sort_by_key(|segment| segment.offset);
         let mut end = 0;

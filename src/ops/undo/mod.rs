@@ -7,6 +7,7 @@
 mod describe;
 mod file;
 mod predict;
+mod rebuild;
 mod recorder;
 mod replay;
 mod store;
@@ -14,6 +15,7 @@ mod table;
 
 pub use file::Entry;
 pub use predict::Predictor;
+pub use rebuild::PartBuilder;
 pub use recorder::Recorder;
-pub use replay::{PartBuilder, Replay};
-pub use store::{FOLDER, Shelf, Shelved};
+pub use replay::Replay;
+pub use store::{FOLDER, Label, Shelf, Shelved};

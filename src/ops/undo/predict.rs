@@ -18,6 +18,8 @@ use crate::model::{Datatype, Dims, Part, Region, strides};
 /// A batch ends with the first row of parts that takes it beyond this size.
 const SMALL_BATCH: u64 = 512 << 10;
 
+pub const REPACKED: &str = "the parts need the chunks as they were stored; if the file was repacked, use the original";
+
 pub struct Predictor<'a> {
     pub merged: &'a Part,
     pub workers: &'a Workers,
@@ -183,7 +185,7 @@ impl<'a> Predictor<'a> {
         {
             return Ok(());
         }
-        Err(self.changed(format_args!("{path} has no chunk at {start:?}")))
+        Err(self.changed(format_args!("{path} has no chunk at {start:?}")).hint(REPACKED))
     }
 
     /// The error for a merged file that is not as it was recorded.

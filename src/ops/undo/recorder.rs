@@ -12,16 +12,17 @@ use itertools::{Itertools, izip};
 use super::describe::{Describer, Draft};
 use super::file::{Blobs, Entry, Group, Record};
 use super::predict::{Located, Predictor};
-use super::replay::{PartBuilder, Replay, read_contents};
+use super::replay::{Replay, read_contents};
 use super::store::Shelf;
 use super::table::{Table, checksum};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::names::{self, RealFolders};
+use crate::base::names::{self, Name, RealFolders};
 use crate::base::staging::Staged;
 use crate::base::team::{Phase, Team};
 use crate::base::workers::lock;
 use crate::base::{progress, sys, text};
 use crate::engine::verify::scan_merged;
+use crate::format::AddressSpace;
 use crate::model::{HashMap, Part};
 use crate::ops::provenance::Provenance;
 use crate::ops::session::Session;
@@ -106,7 +107,11 @@ impl Recorder<'_> {
         let files = self.doomed.iter().map(identify).collect_vec();
         let (common, home) =
             (names::common_folder(files.iter().map(|file| file.2.clone()).dedup()), names::real(&shelf.home));
-        let (base, output) = (if common.starts_with(&home) { home } else { common }, real.path(self.output));
+        let base = match files.first() {
+            Some((_, path, ..)) if !common.starts_with(&home) => with_own_folder(&common, path),
+            _ => home,
+        };
+        let output = real.path(self.output);
         let entries = self.session.workers.for_files(&files, |(index, path, _, rank)| {
             let part = &self.plan.parts[*index];
             let mode = match part.path.metadata() {
@@ -167,7 +172,8 @@ impl Recorder<'_> {
                 && draft.weight < predictor.workers.memory / 8
                 && let Some((index, entry)) = files.split_off_first()
             {
-                describer.add(*index, &mut draft);
+                let may_grow = || AddressSpace::of(&self.plan.parts[*index].path).is_ok_and(|space| space.is_wide);
+                describer.add(*index, may_grow, &mut draft);
                 parts.push(&self.plan.parts[*index]);
                 entries.push(entry.clone());
             }
@@ -183,24 +189,23 @@ impl Recorder<'_> {
         Ok(groups)
     }
 
-    /// Checks that the storage holds the record. If libhdf5 will have a hand in restoring, it is tried on one part.
+    /// Checks that the storage holds the record, and that libhdf5 can update each part that will need it.
     fn read_back(&self, path: &Path, predictor: &Predictor) -> Result<()> {
-        let (record, mut trial) = (Record::open(path)?, None);
-        for (index, group) in record.groups.iter().enumerate() {
-            let (table, blobs) = record.load(group)?;
-            let all = table.blobs().collect_vec();
-            predictor.workers.run(predictor.threads(), all.len() as u64, |(), blob| {
-                progress::check(predictor.progress).and_then(|()| blobs.frame(all[blob as usize]).map(drop))
-            })?;
-            let encoded = table.parts.iter().position(|part| part.segments.iter().any(|segment| segment.is_encoded()));
-            trial = trial.or(encoded.map(|part| (index, part)));
+        let record = Record::open(path)?;
+        for index in 0..record.groups.len() {
+            let replay = Replay::new(predictor, &record, index)?;
+            replay.check_blobs()?;
+            replay.rehearse(&path.with_file_name("rehearsal"))?;
         }
-        let Some((group, part)) = trial else { return Ok(()) };
-        let name = path.with_file_name("trial");
-        let staged = Staged::private(&name)?;
-        let builder = PartBuilder { part, temporary: &staged.path, name: &name };
-        Replay::new(predictor, &record, group)?.build(&[builder], false, &|_| ())
+        Ok(())
     }
+}
+
+/// The folder that the names of parts start from, so that they keep a set's own folder, as in `h_s1/h_s1_p3.h5`.
+fn with_own_folder(common: &Path, part: &Path) -> PathBuf {
+    let name = Name::new(part);
+    let merged = name.evident_rank().map(|rank| name.without_rank(&[rank]));
+    merged.as_deref().map(names::folder_of).filter(|above| common.starts_with(above)).unwrap_or(common).to_owned()
 }
 
 /// Stores the pages and patches of a table, and returns the checksum of each part.

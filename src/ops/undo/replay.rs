@@ -3,58 +3,24 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use itertools::Itertools;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::file::{Blobs, Entry, Record};
-use super::predict::{Located, Predictor, Tools};
+use super::predict::{Located, Predictor, REPACKED, Tools};
 use super::table::{Form, Gap, Segment, Table, checksum};
 use crate::base::error::{Error, Result};
-use crate::base::staging::Staged;
-use crate::base::workers::lock;
 use crate::base::{progress, sys};
 use crate::codec::Codec;
-use crate::engine::gather::{PartDataset, ReadPath, Reader};
-use crate::format::{ChunkRewriter, scan};
-
-/// Writing to storage starts whenever a part has gained this many bytes.
-const WRITEBACK_STEP: u64 = 4 << 20;
 
 /// One group of a record.
 pub struct Replay<'a> {
-    predictor: &'a Predictor<'a>,
+    pub(super) predictor: &'a Predictor<'a>,
     pub entries: &'a [Entry],
-    table: Table,
+    pub(super) table: Table,
     blobs: Blobs,
     pages: Vec<Vec<Gap>>,
-}
-
-/// An empty file that is to become a part.
-pub struct PartBuilder<'a> {
-    /// Its index in the group.
-    pub part: usize,
-    pub temporary: &'a Path,
-    /// What to call it in messages.
-    pub name: &'a Path,
-}
-
-/// A chunk whose new encoding does not take the place of the old one exactly.
-struct Spooled {
-    segment: usize,
-    offset: u64,
-    length: usize,
-    skipped_filters: u32,
-    checksum: u64,
-}
-
-/// Holds such chunks until their part has all its metadata, which libhdf5 needs to find them a place.
-struct Spool {
-    _staged: Staged,
-    file: File,
-    length: AtomicU64,
 }
 
 /// Reads the contents of a segment from a part. The inner error means that a chunk does not decode.
@@ -107,6 +73,34 @@ impl<'a> Replay<'a> {
         Ok(sum == self.entries[part].checksum)
     }
 
+    /// Checks that the storage gives each blob back.
+    pub fn check_blobs(&self) -> Result<()> {
+        let (Predictor { workers, progress, .. }, all) = (self.predictor, self.table.blobs().collect_vec());
+        workers.run(self.predictor.threads(), all.len() as u64, |(), blob| {
+            progress::check(*progress).and_then(|()| self.blobs.frame(all[blob as usize]).map(drop))
+        })
+    }
+
+    /// Hands out the bytes between a part's segments from offset `from` on.
+    pub(super) fn each_gap_of(
+        &self,
+        part: usize,
+        from: u64,
+        mut take: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let is_wanted = |gap: &&Gap| gap.part == part && gap.offset + gap.in_page.len() as u64 > from;
+        for (gaps, &blob) in self.pages.iter().zip(&self.table.pages) {
+            let Some(last) = gaps.last().filter(|_| gaps.iter().any(|gap| is_wanted(&gap))) else { continue };
+            progress::check(self.predictor.progress)?;
+            let page = self.blobs.get_exactly(blob, last.in_page.end)?;
+            for gap in gaps.iter().filter(is_wanted) {
+                let skipped = from.saturating_sub(gap.offset);
+                take(gap.offset + skipped, &page[gap.in_page.clone()][skipped as usize..])?;
+            }
+        }
+        Ok(())
+    }
+
     /// Checks that these parts can be restored, and writes nothing.
     pub fn check(&self, parts: &[usize]) -> Result<()> {
         self.run(parts, |_, _, _, _, _| Ok(()))
@@ -114,7 +108,7 @@ impl<'a> Replay<'a> {
 
     /// Hands out the contents of these parts, each with the index of its part among them, its offset, and its segment
     /// if it is one. Fails at the end unless each part had the right checksum.
-    fn run(
+    pub(super) fn run(
         &self,
         parts: &[usize],
         take: impl Fn(usize, u64, &[u8], Option<Located>, &mut Codec) -> Result<()> + Sync,
@@ -141,114 +135,11 @@ impl<'a> Replay<'a> {
             segment.patch.iter().try_for_each(|&patch| self.blobs.apply_patch(segment, patch, contents, codec))?;
             emit(located.part, segment.offset, contents, Some(located), codec)
         })?;
-        let mut entries = parts.iter().map(|&part| &self.entries[part]).zip(sums);
-        entries.find(|(entry, sum)| entry.checksum != sum.load(Relaxed)).map_or(Ok(()), |(entry, _)| {
-            Err(predictor.changed(format_args!("it no longer gives {} the recorded checksum", entry.name)))
-        })
-    }
-
-    /// Writes parts, and tells `advanced` of their bytes. After an error the files hold nothing of use.
-    pub fn build(&self, parts: &[PartBuilder], will_sync: bool, advanced: &(dyn Fn(u64) + Sync)) -> Result<()> {
-        parts
-            .chunks(self.predictor.most_open_parts())
-            .try_for_each(|parts| self.build_at_once(parts, will_sync, advanced))
-    }
-
-    fn build_at_once(&self, parts: &[PartBuilder], will_sync: bool, advanced: &(dyn Fn(u64) + Sync)) -> Result<()> {
-        let workers = self.predictor.workers;
-        let files = workers.for_files(parts, |builder| {
-            let open = || {
-                let (file, bytes) =
-                    (File::options().write(true).open(builder.temporary)?, self.entries[builder.part].bytes);
-                sys::reserve(&file, bytes).and_then(|()| file.set_len(bytes)).map(|()| file)
-            };
-            open().map_err(|cause| Error::unwritable(builder.name, cause))
-        })?;
-        let encoded = parts.iter().find(|builder| self.is_encoded_anew(builder.part));
-        let spool = encoded.map(Spool::beside).transpose()?;
-        let spooled = parts.iter().map(|_| Mutex::new(Vec::new())).collect_vec();
-        let written = parts.iter().map(|_| AtomicU64::new(0)).collect_vec();
-        self.run(&parts.iter().map(|builder| builder.part).collect_vec(), |slot, offset, contents, located, codec| {
-            let unwritable = |cause| Error::unwritable(parts[slot].name, cause);
-            let length = located.map_or(contents.len() as u64, |located| located.segment.length);
-            advanced(length);
-            let mut chunk = Vec::new();
-            if let Some((Located { index, segment, .. }, spool)) = located.zip(spool.as_ref())
-                && let Form::EncodedChunk { pipeline, skipped_filters: skipped_before, .. } = segment.form
-            {
-                chunk.extend_from_slice(contents);
-                let skipped_filters =
-                    codec.encode(&self.table.pipelines[pipeline].filters(), &mut chunk).map_err(Error::internal)?;
-                if (chunk.len() as u64, skipped_filters) != (length, skipped_before) {
-                    let (offset, length) = (spool.length.fetch_add(chunk.len() as u64, Relaxed), chunk.len());
-                    let checksum = xxh3_64(&chunk);
-                    lock(&spooled[slot]).push(Spooled { segment: index, offset, length, skipped_filters, checksum });
-                    return spool.file.write_all_at(&chunk, offset).map_err(unwritable);
-                }
-            }
-            files[slot].write_all_at(if chunk.is_empty() { contents } else { &chunk }, offset).map_err(unwritable)?;
-            if will_sync && written[slot].fetch_add(length, Relaxed) % WRITEBACK_STEP + length >= WRITEBACK_STEP {
-                sys::start_writeback(&files[slot]);
-            }
-            Ok(())
-        })?;
-        for (builder, file) in parts.iter().zip(files) {
-            if will_sync {
-                sys::start_writeback(&file);
-            }
-            sys::close(file).map_err(|cause| Error::unwritable(builder.name, cause))?;
-        }
-        let Some(spool) = spool else { return Ok(()) };
-        workers.run(self.predictor.threads(), parts.len() as u64, |(), slot| {
-            let mut chunks = std::mem::take(&mut *lock(&spooled[slot as usize]));
-            // In this order each chunk can use the room of those before it, and the result is the same every time.
-            chunks.sort_by_key(|chunk| chunk.segment);
-            if chunks.is_empty() { Ok(()) } else { self.place_chunks(&parts[slot as usize], &chunks, &spool) }
-        })
-    }
-
-    /// Has libhdf5 store the chunks, and then looks for each where a reader will.
-    fn place_chunks(&self, builder: &PartBuilder, chunks: &[Spooled], spool: &Spool) -> Result<()> {
-        let failed = |cause: &dyn std::fmt::Display| Error::unwritable(builder.name, cause);
-        let places = || {
-            chunks.iter().filter_map(|chunk| match &self.table.parts[builder.part].segments[chunk.segment].form {
-                Form::EncodedChunk { pipeline, start, .. } => {
-                    Some((chunk, &self.table.pipelines[*pipeline].path, start))
-                }
-                _ => None,
-            })
-        };
-        let (mut rewriter, mut bytes) =
-            (ChunkRewriter::open(builder.temporary).map_err(|cause| failed(&cause))?, Vec::new());
-        for (chunk, path, start) in places() {
-            progress::check(self.predictor.progress)?;
-            bytes.resize(chunk.length, 0);
-            spool.file.read_exact_at(&mut bytes, chunk.offset).map_err(|cause| failed(&cause))?;
-            rewriter.replace(path, start, chunk.skipped_filters, &bytes).map_err(|cause| failed(&cause))?;
-        }
-        rewriter.close().map_err(|cause| failed(&cause))?;
-        let part = scan::one(builder.temporary).map_err(|error| failed(&error.message()))?;
-        let reader = Reader::new(ReadPath::Tuned, self.predictor.workers);
-        for (chunk, path, start) in places() {
-            let found =
-                PartDataset::find(0, &part, path).and_then(|source| reader.read_stored(source, start, &mut bytes));
-            let skipped_filters = found.map_err(|error| failed(&error.message()))?;
-            if (xxh3_64(&bytes), skipped_filters) != (chunk.checksum, Some(chunk.skipped_filters)) {
-                return Err(failed(&format_args!("the chunk of {path} at {start:?} does not read back")));
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Spool {
-    fn beside(builder: &PartBuilder) -> Result<Self> {
-        let staged = Staged::private(builder.temporary.with_file_name("chunks").as_path())?;
-        let file = File::options().read(true).write(true).open(&staged.path);
-        Ok(Self {
-            file: file.map_err(|cause| Error::unwritable(builder.name, cause))?,
-            _staged: staged,
-            length: 0.into(),
-        })
+        let differs = |(part, sum): &(&usize, AtomicU64)| self.entries[**part].checksum != sum.load(Relaxed);
+        let Some((&part, _)) = parts.iter().zip(sums).find(differs) else { return Ok(()) };
+        let name = &self.entries[part].name;
+        let error = predictor.changed(format_args!("it no longer gives {name} the recorded checksum"));
+        let is_copied = |segment: &Segment| matches!(segment.form, Form::CopiedChunk { .. });
+        Err(if self.table.parts[part].segments.iter().any(is_copied) { error.hint(REPACKED) } else { error })
     }
 }

@@ -8,6 +8,8 @@ use std::io::ErrorKind::{AlreadyExists, NotADirectory, NotFound};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::file::{Entry, Record};
 use crate::base::error::{Error, Result};
 use crate::base::staging::{self, Staged};
@@ -16,14 +18,48 @@ use crate::model::HashMap;
 use crate::ops::provenance::Provenance;
 
 pub const FOLDER: &str = "h5stitch-undo";
+/// Someone may have removed a damaged record. Listing the folder for each set would make a run's time quadratic.
+const MOST_MISSING_RECORDS: usize = 2;
 
 /// Where the records of one merged file are.
 pub struct Shelf {
     /// The merged file's folder.
     pub home: PathBuf,
-    /// It follows from the provenance, so it survives a rename and applies to no other file that takes the name.
-    stem: String,
+    pub label: Label,
     ranks: usize,
+}
+
+/// The start of the names of a merged file's records. It follows from the provenance, so it survives a rename and
+/// applies to no other file that takes the name.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Label {
+    /// It tells a person what the records belong to.
+    pub name: String,
+    id: u64,
+}
+
+impl Label {
+    fn of(provenance: &Provenance) -> Self {
+        let parts: String = provenance.parts.iter().map(|part| part.fingerprint.as_str()).collect();
+        let options = serde_json::json!(provenance.options);
+        let id = xxhash_rust::xxh3::xxh3_64(format!("{parts}{options}").as_bytes());
+        Self { name: shortened(&provenance.output), id }
+    }
+
+    /// The name that the label of this merged file has, unless the file was renamed.
+    pub fn name_for(file: &Path) -> String {
+        shortened(&names::file_name(file))
+    }
+
+    /// Those of the records that lie beside the files of a folder.
+    pub fn all_in(home: &Path) -> impl Iterator<Item = Self> + use<> {
+        let parse = |entry: std::fs::DirEntry| {
+            let file = text::from_path(entry.file_name());
+            let (_, id, name) = file.strip_suffix(".undo")?.rsplitn(3, '.').collect_tuple()?;
+            Some(Self { name: name.into(), id: u64::from_str_radix(id, 16).ok()? })
+        };
+        std::fs::read_dir(home.join(FOLDER)).into_iter().flatten().flatten().filter_map(parse)
+    }
 }
 
 /// The records of a merged file, and the newest entry for each rank.
@@ -42,11 +78,13 @@ impl Shelved {
 
 impl Shelf {
     pub fn of(provenance: &Provenance, merged: &Path) -> Self {
-        let parts: String = provenance.parts.iter().map(|part| part.fingerprint.as_str()).collect();
-        let options = serde_json::json!(provenance.options);
-        let id = xxhash_rust::xxh3::xxh3_64(format!("{parts}{options}").as_bytes());
-        let stem = format!("{}{id:016x}", prefix(&provenance.output));
-        Self { home: Self::home_of(merged), stem, ranks: provenance.count() }
+        let shelf = Self { home: Self::home_of(merged), label: Label::of(provenance), ranks: provenance.count() };
+        if shelf.home == names::folder_of(merged) || shelf.shows_deletion() {
+            return shelf;
+        }
+        // The file may have gone to an archive, and left a link and its records behind.
+        let beside_link = Self { home: names::folder_of(merged).into(), label: shelf.label.clone(), ..shelf };
+        if beside_link.shows_deletion() { beside_link } else { shelf }
     }
 
     /// The merged file may be named through a symbolic link.
@@ -57,13 +95,13 @@ impl Shelf {
 
     /// Whether any record is named after this file, whose provenance may be unreadable.
     pub fn has_record_named_after(file: &Path) -> bool {
-        let prefix = prefix(&names::file_name(file));
-        let mut entries = std::fs::read_dir(Self::home_of(file).join(FOLDER)).into_iter().flatten().flatten();
-        entries.any(|entry| text::from_path(entry.file_name()).starts_with(&prefix))
+        let name = Label::name_for(file);
+        Label::all_in(&Self::home_of(file)).any(|label| label.name == name)
     }
 
     fn file(&self, suffix: &str) -> PathBuf {
-        self.home.join(FOLDER).join(text::to_path(&format!("{}.{suffix}", self.stem)))
+        let Label { name, id } = &self.label;
+        self.home.join(FOLDER).join(text::to_path(&format!("{name}.{id:016x}.{suffix}")))
     }
 
     /// They count from 1.
@@ -71,16 +109,23 @@ impl Shelf {
         self.file(&format!("{number}.undo"))
     }
 
+    /// The numbers of the records that exist.
+    fn numbers(&self) -> Vec<usize> {
+        let (mut numbers, mut next) = (Vec::new(), 1);
+        while let Some(found) = (next..=next + MOST_MISSING_RECORDS).find(|&number| self.record_path(number).exists()) {
+            numbers.push(found);
+            next = found + 1;
+        }
+        numbers
+    }
+
     fn record_paths(&self) -> Vec<PathBuf> {
-        (1..).map(|number| self.record_path(number)).take_while(|path| path.exists()).collect()
+        self.numbers().into_iter().map(|number| self.record_path(number)).collect()
     }
 
     /// Whether a deletion of the parts has begun, or may have.
     pub fn shows_deletion(&self) -> bool {
-        [self.record_path(1), self.file("deleted")].iter().any(|path| match path.symlink_metadata() {
-            Ok(_) => true,
-            Err(cause) => ![NotFound, NotADirectory].contains(&cause.kind()),
-        })
+        [self.record_path(1), self.file("deleted")].iter().any(|path| may_exist(path)) || !self.numbers().is_empty()
     }
 
     pub fn read(&self) -> Result<Shelved> {
@@ -105,7 +150,7 @@ impl Shelf {
     /// Gives a finished record the next name, durably. Returns that name.
     pub fn add(&self, record: &Staged) -> Result<PathBuf> {
         self.create_folder()?;
-        let mut number = 1;
+        let mut number = self.numbers().last().map_or(1, |last| last + 1);
         loop {
             let path = self.record_path(number);
             if record.publish(&path, false)? {
@@ -159,8 +204,10 @@ impl Shelf {
     }
 }
 
-/// The start of a record's name, which tells a person what it belongs to.
-fn prefix(output: &str) -> String {
-    let is_kept = |c: &char| *c != '/' && *c != '\0';
-    output.chars().filter(is_kept).take(48).chain(['.']).collect()
+fn may_exist(path: &Path) -> bool {
+    path.symlink_metadata().map_or_else(|cause| ![NotFound, NotADirectory].contains(&cause.kind()), |_| true)
+}
+
+fn shortened(output: &str) -> String {
+    output.chars().filter(|&c| c != '/' && c != '\0').take(48).collect()
 }
