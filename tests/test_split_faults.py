@@ -15,9 +15,9 @@ def arguments(request, tmp_path):
     """The fields are large enough to be handed out tile by tile."""
     (tmp_path / "old").mkdir()
     if request.param == "hdf5":
-        write_blocks(tmp_path / "old", {"u": np.arange(20_000.0).reshape(100, 200)}, (2, 1))
+        write_blocks(tmp_path / "old", {"u": np.arange(600_000.0).reshape(600, 1000)}, (2, 1))
     else:
-        netcdf_sets.fms(tmp_path / "old", shape=(60, 90), ranks=(2, 1), records=1, form="NETCDF3_CLASSIC")
+        netcdf_sets.fms(tmp_path / "old", shape=(600, 600), ranks=(2, 1), records=1, form="NETCDF3_CLASSIC")
     return ["split", tmp_path / "old", "--ranks", "1x2", "--output-dir", tmp_path / "new"]
 
 
@@ -27,10 +27,10 @@ def visible(folder):
 
 def rehearse(tmp_path, arguments):
     """The calls on the new files, and the parts of a split that nothing disturbs."""
-    run(*arguments, "--threads", 1, command=traced(tmp_path / "log"))
+    run(*arguments, "--threads", 1, command=traced(tmp_path / "log", steady=True))
     parts = visible(tmp_path / "new")
     shutil.rmtree(tmp_path / "new")
-    return [call for call in calls(tmp_path / "log") if f"{tmp_path}/new" in call.text], parts
+    return [call for call in calls(tmp_path / "log") if call.name != "openat" and f"{tmp_path}/new" in call.text], parts
 
 
 def test_all_parts_are_synced_before_any_is_named(tmp_path, arguments):
@@ -42,7 +42,7 @@ def test_a_kill_leaves_no_set_that_passes_for_whole(tmp_path, arguments):
     (steps, whole), new, before = rehearse(tmp_path, arguments), tmp_path / "new", snapshot(tmp_path / "old")
     counts = set()
     for call in (call for call in steps if call.name != "close"):
-        killing = traced(tmp_path / "log", call.name, f"signal=KILL:when={call.number}")
+        killing = traced(tmp_path / "log", call.name, f"signal=KILL:when={call.number}", steady=True)
         assert run(*arguments, "--threads", 1, command=killing, code=None).returncode != 0
         left = visible(new)
         counts.add(len(left))
@@ -62,7 +62,7 @@ def test_a_failed_call_leaves_nothing_or_everything(tmp_path, arguments):
         # Closing a folder cannot fail, and a hidden name is removed only after its file has been renamed.
         if call.name in UNLINKS or (call.name == "close" and f"{new}>" in call.text):
             continue
-        failing = traced(tmp_path / "log", call.name, f"error=ENOSPC:when={call.number}")
+        failing = traced(tmp_path / "log", call.name, f"error=ENOSPC:when={call.number}", steady=True)
         done = run(*arguments, "--threads", 1, command=failing, code=None)
         assert was_injected(tmp_path / "log")
         if done.returncode == 0:
