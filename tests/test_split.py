@@ -232,6 +232,10 @@ def test_bout_refuses_what_it_could_not_run_on(tmp_path):
 def test_other_conventions_and_faulty_sets_are_refused(tmp_path):
     new = tmp_path / "new"
     assert "by the convention gadget" in refusal(TESTDATA / "arepo", 2, new, USAGE)
+    for convention, mark in {"exodus": "floating_point_word_size", "mitgcm": "sNx"}.items():
+        with netCDF4.Dataset(tmp_path / "whole.nc", "w") as file:
+            file.setncattr(mark, 8)
+        assert f"by the convention {convention}" in refusal(tmp_path / "whole.nc", 2, new, USAGE)
     parts = write_blocks(tmp_path / "old", {"u": np.ones((4, 4))}, (2, 2))
     for ranks in ["0", "2x", "5x1", "99999999999x99999999999"]:
         refusal(tmp_path / "old", ranks, new, USAGE)

@@ -36,6 +36,10 @@ impl Convention for Exodus {
         Ok(identity_in_name(part).unwrap_or_else(|| stated_identity(part)))
     }
 
+    fn wrote_whole(&self, file: &Part) -> bool {
+        file.attribute("/", "floating_point_word_size").is_some()
+    }
+
     fn describe(&self, set: &Set) -> Result<Recipe> {
         let mut recipe = Recipe::default();
         let mut outline = Outline::like(&set.parts[0]);

@@ -35,6 +35,10 @@ impl Convention for Mitgcm {
         Ok(Identity { rank: Some(positive(part, TILE_NUMBER)?), count: None })
     }
 
+    fn wrote_whole(&self, file: &Part) -> bool {
+        ["MITgcm_version", "sNx"].iter().any(|name| file.attribute("/", name).is_some())
+    }
+
     fn describe(&self, set: &Set) -> Result<Recipe> {
         for name in ["sNx", "sNy", "nSx", "nSy", "nPx", "nPy"] {
             set.agreed("/", name).map_err(|error| error.hint("is one of them from another run?"))?;
