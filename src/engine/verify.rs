@@ -1,19 +1,24 @@
 //! Compares a merged file with its parts, bit for bit.
 //!
 //! libhdf5, or a plain reader of classic netCDF, finds the cells on both sides, so a wrong address cannot hide itself.
+//! [`digests`] confirm most datasets in one pass over each file. The rest, and any that they do not confirm, are
+//! gathered anew and compared cell by cell, which also names the first difference.
+
+mod blocks;
+mod digests;
 
 use std::sync::Arc;
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::progress::{self, Progress};
-use crate::base::team::Team;
+use crate::base::team::{Phase, Team};
 use crate::base::workers::Workers;
 use crate::codec;
 use crate::convention::{Overlap, Shape};
 use crate::engine::copy::{Jobs, TileGrid};
 use crate::engine::gather::{Canvas, Gather, PartDataset, ReadPath, Scratch, Unit};
 use crate::format::{RawChunks, has_filter, only_library_has};
-use crate::model::{Attribute, Dataset, HashSet, IndexMap, Kind, Object, Part, Region, UNLIMITED, Value};
+use crate::model::{Attribute, Dataset, HashMap, HashSet, IndexMap, Kind, Object, Part, Region, UNLIMITED, Value};
 use crate::plan::{Placed, Plan, describe};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -47,16 +52,25 @@ pub struct Verifier<'a> {
 }
 
 impl Verifier<'_> {
-    /// Compares this member's share.
+    /// Every member of the team compares a share, and all get the same result.
     pub fn run(&self, team: Team) -> Result<()> {
-        let plan = &**self.plan;
-        match self.scope {
-            Scope::Whole => self.compare_trees()?,
-            Scope::Remains { was_verified: false } => self.find_remains()?,
-            Scope::Remains { was_verified: true } => {}
-        }
-        let mut jobs = Jobs::default();
-        for placed in plan.placed.iter().filter(|placed| self.is_compared(placed)) {
+        team.agree(Phase::Verify, || match self.scope {
+            Scope::Whole => self.compare_trees(),
+            Scope::Remains { was_verified: false } => self.find_remains(),
+            Scope::Remains { was_verified: true } => Ok(()),
+        })?;
+        let digested = if self.scope == Scope::Whole { self.confirm_by_digests(team)? } else { HashMap::default() };
+        team.agree(Phase::Verify, || self.compare_unconfirmed(&digested, team))
+    }
+
+    /// `digested` says, by index in the tree, whether digests have confirmed a dataset that they were tried on.
+    fn compare_unconfirmed(&self, digested: &HashMap<usize, bool>, team: Team) -> Result<()> {
+        let (plan, mut jobs) = (&**self.plan, Jobs::default());
+        // The digests have already counted their datasets as done.
+        let progress_of = |placed: &Placed| if digested.contains_key(&placed.object) { &() } else { self.progress };
+        let is_open = |placed: &&Placed| self.is_compared(placed) && digested.get(&placed.object) != Some(&true);
+        for placed in plan.placed.iter().filter(is_open) {
+            log::debug!("{} is verified cell by cell", plan.path(placed));
             let (expected, path) = (plan.dataset(placed), plan.path(placed));
             let fits = |actual: &&Dataset| {
                 actual.datatype == expected.datatype
@@ -68,7 +82,7 @@ impl Verifier<'_> {
                 .dataset(path)
                 .filter(fits)
                 .ok_or_else(|| self.differs(format_args!("{path} is missing, or of another type or shape")))?;
-            jobs.add_share(placed, TileGrid::by_parts(plan, placed, actual), team, self.progress);
+            jobs.add_share(placed, TileGrid::by_parts(plan, placed, actual), team, progress_of(placed));
         }
         let gather =
             Gather::new(self.plan.clone(), ReadPath::Checking, self.workers).sorting_beside(self.name, team.size());
@@ -76,7 +90,7 @@ impl Verifier<'_> {
             progress::check(self.progress)?;
             let Some((placed, tile)) = jobs.get(job) else { return Ok(()) };
             self.compare_tile(&gather, placed, &tile, scratch)?;
-            self.progress.advanced(tile.cells() * plan.dataset(placed).datatype.size() as u64);
+            progress_of(placed).advanced(tile.cells() * plan.dataset(placed).datatype.size() as u64);
             Ok(())
         })
     }

@@ -19,11 +19,11 @@ use std::path::Path;
 use self::hdf5::Opened;
 pub use self::hdf5::{AddressSpace, ChunkRewriter};
 pub use self::hdf5::{
-    Dependency, RawChunks, Signature, Writer, convert, dependencies, has_filter, only_library_has, signature,
-    with_scales,
+    Dependency, KnownReads, RawChunks, Signature, Writer, convert, dependencies, has_filter, only_library_has,
+    signature, with_scales,
 };
 pub use self::hdf5::{Mapping, View, ViewDataset};
-pub use self::open::{OpenDataset, OpenFile};
+pub use self::open::{OpenDataset, OpenFile, PartFile};
 pub use self::output::Output;
 use crate::base::error::Result;
 use crate::model::Array;

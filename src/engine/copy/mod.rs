@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub use jobs::Jobs;
 pub use scatter::{Scatter, Target, Vacancy, slab_shape};
 pub use spans::OWNERSHIP_STEP;
-pub use tiles::TileGrid;
+pub use tiles::{GOOD_TILE, TileGrid, grown};
 
 use crate::base::error::{Error, Result};
 use crate::base::progress::Progress;

@@ -217,7 +217,7 @@ fn survey(plan: &Plan, placed: &Placed, output: &Dataset) -> (u64, Option<Dims>)
 }
 
 /// Repeats a unit along the fastest axes, until it spans the extent or has about this many cells.
-fn grown(unit: &[u64], extent: &[u64], most_cells: u64) -> Dims {
+pub fn grown(unit: &[u64], extent: &[u64], most_cells: u64) -> Dims {
     let mut tile = Dims::from_slice(unit);
     for axis in (0..tile.len()).rev() {
         let (room, needed) = ((most_cells / cells(&tile)).max(1), extent[axis].div_ceil(tile[axis]).max(1));

@@ -285,11 +285,7 @@ impl Reader {
     pub fn read_stored(&self, source: PartDataset, start: &[u64], to: &mut Vec<u8>) -> Result<Option<u32>> {
         if self.read_path != ReadPath::Tuned || source.dataset.storage == Storage::UnlistedChunks {
             let unreadable = |cause| source.unreadable(format_args!("the chunk at {start:?}: {cause}"));
-            let found = self.in_library(source)?.read_chunk(start, &unreadable)?;
-            return Ok(found.map(|(skipped, bytes)| {
-                *to = bytes;
-                skipped
-            }));
+            return self.in_library(source)?.read_chunk(start, to, &unreadable);
         }
         let Some(stored) = source.dataset.stored_chunk(start) else { return Ok(None) };
         to.resize(stored.size as usize, 0);

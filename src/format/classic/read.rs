@@ -72,6 +72,12 @@ pub(super) fn addressing(header: &Header) -> HashMap<String, Addressing> {
 
 impl OpenVariable {
     pub fn read(&self, region: &Region) -> io::Result<Vec<u8>> {
+        let mut values = vec![0; (region.cells() * self.addressing.element) as usize];
+        self.read_into(region, &mut values).map(|()| values)
+    }
+
+    /// `values` has just the size of the region's.
+    pub fn read_into(&self, region: &Region, values: &mut [u8]) -> io::Result<()> {
         let Addressing { begin, element, ref steps } = self.addressing;
         // The fastest axes make one run of bytes, for as long as each step lands right after the run so far.
         let (mut run, mut outer_axes) = (element, region.axes());
@@ -79,9 +85,8 @@ impl OpenVariable {
             outer_axes -= 1;
             run *= region.length(outer_axes);
         }
-        let mut values = vec![0; (region.cells() * element) as usize];
         let (mut cell, mut offsets, mut spare) = (region.start.clone(), Vec::new(), Vec::new());
-        let mut rest = &mut values[..];
+        let mut rest = values;
         for _ in 0..rest.len() as u64 / run.max(1) {
             let offset = begin + cell.iter().zip(steps).map(|(at, step)| at * step).sum::<u64>();
             if let (Some(first), Some(last)) = (offsets.first(), offsets.last())
@@ -101,7 +106,7 @@ impl OpenVariable {
                 cell[axis] = region.start[axis];
             }
         }
-        self.read_runs(&offsets, rest, &mut spare).map(|()| values)
+        self.read_runs(&offsets, rest, &mut spare)
     }
 
     /// Fills `to` with runs of equal length from these offsets, with one call.

@@ -32,7 +32,15 @@ pub struct Backing {
     read_has_failed: AtomicBool,
 }
 
-type DeferredRead = (u64, Range<usize>);
+/// An offset in the file, and the stretch of the caller's memory to fill from there.
+pub type DeferredRead = (u64, Range<usize>);
+
+/// The reads that libhdf5 has made, but for the deferred ones.
+#[derive(Debug, Default)]
+pub struct ReadLog {
+    pub all: Vec<Range<u64>>,
+    pub of_heaps: Vec<Range<u64>>,
+}
 
 #[derive(Debug, Default)]
 pub struct BackingState {
@@ -41,14 +49,26 @@ pub struct BackingState {
     pub fetched: Vec<(u64, Vec<u8>)>,
     /// The offsets of the fetched stretches that libhdf5 has asked for.
     pub used: Vec<u64>,
-    /// The reads of object headers since the scan last took them.
-    pub header_reads: Vec<Range<u64>>,
+    /// Kept only while it is wanted.
+    pub reads: Option<ReadLog>,
     /// Memory that the caller will read into itself, and then each file offset with the stretch of it to fill.
     deferred_reads: Option<(Range<usize>, Vec<DeferredRead>)>,
     /// The first call that failed.
     pub failure: Option<io::Error>,
     /// The address and length in memory of bytes that the caller will write itself, and then their file offset.
     pub deferred_write: Option<((usize, usize), Option<u64>)>,
+}
+
+impl BackingState {
+    fn fetched_at(&mut self, offset: u64, length: usize) -> Option<&[u8]> {
+        let (start, found) = self.fetched.iter().find_map(|(start, bytes)| {
+            Some((*start, bytes.get(offset.checked_sub(*start)? as usize..)?.get(..length)?))
+        })?;
+        if start > 0 && self.used.len() < MOST_BLOCKS && !self.used.contains(&start) {
+            self.used.push(start);
+        }
+        Some(found)
+    }
 }
 
 impl Backing {
@@ -128,17 +148,16 @@ impl Backing {
     }
 
     fn read_fetched(&self, offset: u64, to: &mut [u8]) -> bool {
-        let BackingState { fetched, used, .. } = &mut *self.state();
-        for (start, bytes) in fetched.iter() {
-            if let Some(found) = offset.checked_sub(*start).and_then(|at| bytes.get(at as usize..)?.get(..to.len())) {
-                to.copy_from_slice(found);
-                if *start > 0 && used.len() < MOST_BLOCKS && !used.contains(start) {
-                    used.push(*start);
-                }
-                return true;
-            }
-        }
-        false
+        self.state().fetched_at(offset, to.len()).map(|found| to.copy_from_slice(found)).is_some()
+    }
+
+    /// Whether the file has these bytes of metadata at this offset.
+    pub fn holds(&self, offset: u64, bytes: &[u8]) -> bool {
+        let fetched = self.state().fetched_at(offset, bytes.len()).map(|found| found == bytes);
+        fetched.unwrap_or_else(|| {
+            let mut held = vec![0; bytes.len()];
+            self.read(offset, &mut held, true).is_ok() && held == bytes
+        })
     }
 
     /// Notes a read of cells for [`Self::read_unlocked`], if it goes straight to the memory of that call.
@@ -150,22 +169,23 @@ impl Backing {
     }
 
     /// Lets libhdf5 say which bytes go where in `to`, and reads them once its lock is released. `transfer` must do
-    /// nothing with those bytes, as a filter or a conversion would.
+    /// nothing with those bytes, as a filter or a conversion would. Returns the reads.
     pub fn read_unlocked(
         &self,
         to: &mut [u8],
         transfer: impl FnOnce(*mut u8) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+    ) -> Result<Vec<DeferredRead>, Fault> {
         let (transferred, deferred) = locked(|| {
             self.state().deferred_reads = Some((to.as_ptr().addr()..to.as_ptr().addr() + to.len(), Vec::new()));
             (transfer(to.as_mut_ptr()), self.state().deferred_reads.take())
         });
         transferred.map_err(|fault| self.explain(fault))?;
-        self.read_all(&deferred.map(|deferred| deferred.1).unwrap_or_default(), to).map_err(|cause| cause.to_string())
+        let reads = deferred.map(|deferred| deferred.1).unwrap_or_default();
+        self.read_all(&reads, to).map(|()| reads).map_err(|cause| cause.to_string())
     }
 
     /// Short reads that lie close together share a call.
-    fn read_all(&self, reads: &[DeferredRead], to: &mut [u8]) -> io::Result<()> {
+    pub fn read_all(&self, reads: &[DeferredRead], to: &mut [u8]) -> io::Result<()> {
         let end = |(offset, span): &DeferredRead| offset + span.len() as u64;
         let are_close = |a: &DeferredRead, b: &DeferredRead| {
             (end(a)..end(a) + BLOCK).contains(&b.0) && a.0 / JOINED_READ == end(b) / JOINED_READ
@@ -173,11 +193,13 @@ impl Backing {
         let mut joined = Vec::new();
         for run in reads.chunk_by(are_close) {
             let (start, first) = &run[0];
-            if run.len() == 1 {
-                self.read(*start, &mut to[first.clone()], false)?;
+            let length = (end(&run[run.len() - 1]) - start) as usize;
+            let follows = |pair: &[DeferredRead]| end(&pair[0]) == pair[1].0 && pair[0].1.end == pair[1].1.start;
+            if run.windows(2).all(follows) {
+                self.read(*start, &mut to[first.start..][..length], false)?;
                 continue;
             }
-            joined.resize((end(&run[run.len() - 1]) - start) as usize, 0);
+            joined.resize(length, 0);
             self.read(*start, &mut joined, false)?;
             for (offset, span) in run {
                 to[span.clone()].copy_from_slice(&joined[(offset - start) as usize..][..span.len()]);

@@ -113,24 +113,23 @@ pub fn allow_narrow_numbers(_access: &Id) -> Result<(), Fault> {
     Ok(())
 }
 
-/// The number of chunks of an object's header and their total size, unless its attributes are stored elsewhere.
+/// The number of chunks of an object's header, and their total size.
 #[cfg(hdf5_1_12)]
-pub fn header_size(object: &Id) -> Result<Option<(usize, u64)>, Fault> {
+pub fn header_size(object: &Id) -> Result<(usize, u64), Fault> {
     /// `H5O_native_info_t`, whose fields the binding hides. The sizes are those of the object's index and heap, then
     /// of its attributes'.
     #[repr(C)]
     struct Info(h5o::H5O_hdr_info_t, [[u64; 2]; 2]);
     // SAFETY: the struct holds only integers.
     let mut info: Info = unsafe { std::mem::zeroed() };
-    call!(h5o::H5Oget_native_info(object.0, (&raw mut info).cast(), h5o::H5O_NATIVE_INFO_ALL));
-    Ok((info.1 == [[0; 2]; 2]).then_some((info.0.nchunks as usize, info.0.space.total)))
+    call!(h5o::H5Oget_native_info(object.0, (&raw mut info).cast(), h5o::H5O_NATIVE_INFO_HDR));
+    Ok((info.0.nchunks as usize, info.0.space.total))
 }
 
 #[cfg(not(hdf5_1_12))]
-pub fn header_size(object: &Id) -> Result<Option<(usize, u64)>, Fault> {
+pub fn header_size(object: &Id) -> Result<(usize, u64), Fault> {
     // SAFETY: zero is a valid value of each field.
     let mut info: h5o::H5O_info_t = unsafe { std::mem::zeroed() };
-    call!(h5o::H5Oget_info2(object.0, &mut info, h5o::H5O_INFO_HDR | h5o::H5O_INFO_META_SIZE));
-    let is_inside = info.meta_size.attr.index_size + info.meta_size.attr.heap_size == 0;
-    Ok(is_inside.then_some((info.hdr.nchunks as usize, info.hdr.space.total)))
+    call!(h5o::H5Oget_info2(object.0, &mut info, h5o::H5O_INFO_HDR));
+    Ok((info.hdr.nchunks as usize, info.hdr.space.total))
 }

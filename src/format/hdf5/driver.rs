@@ -154,7 +154,6 @@ struct DriverClass {
 /// Values of `H5FD_mem_t`.
 const SUPERBLOCK: c_int = 1;
 const RAW_DATA: c_int = 3;
-const OBJECT_HEADER: c_int = 6;
 /// Keeps metadata and raw data apart, as libhdf5's own drivers do.
 const FREE_LIST_MAP: [c_int; 7] = [SUPERBLOCK, SUPERBLOCK, SUPERBLOCK, RAW_DATA, RAW_DATA, SUPERBLOCK, SUPERBLOCK];
 
@@ -257,8 +256,10 @@ unsafe extern "C" fn read(
     if size == 0 || kind == RAW_DATA && handle.backing.defer_read(at, to.addr(), size) {
         return 0;
     }
-    if kind == OBJECT_HEADER {
-        handle.backing.state().header_reads.push(at..at + size as u64);
+    if let Some(reads) = &mut handle.backing.state().reads {
+        reads.all.push(at..at + size as u64);
+        // libhdf5 passes off global heaps as raw data.
+        reads.of_heaps.extend((kind == RAW_DATA).then(|| at..at + size as u64));
     }
     // SAFETY: libhdf5 lends us room for `size` bytes. They may be uninitialised, so they are cleared first.
     let bytes = unsafe {

@@ -5,8 +5,6 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use smallvec::{SmallVec, smallvec};
-
 use super::backing::{Backing, Role};
 use super::handle::Id;
 use super::{Fault, driver};
@@ -21,9 +19,10 @@ pub(super) const HEAD: u64 = 64 << 10;
 pub(super) type Stretch = (u64, Vec<u8>);
 
 /// An HDF5 file, ready for libhdf5.
+#[derive(Clone)]
 pub struct Input {
     pub(super) path: PathBuf,
-    pub(super) stamp: Stamp,
+    pub stamp: Stamp,
     pub(super) backing: Arc<Backing>,
     /// The size of the user block.
     pub(super) base: u64,
@@ -76,7 +75,7 @@ impl Opened {
 }
 
 impl Input {
-    pub(super) fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         match Opened::new(path)? {
             Opened::Hdf5(input) => Ok(input),
             Opened::ClassicNetcdf(..) => Err(Error::unreadable(path, "it is classic netCDF, which is not HDF5")),
@@ -94,9 +93,8 @@ impl Input {
         self.backing.read(span.start, &mut bytes, true).ok().map(|()| bytes)
     }
 
-    pub(super) fn holds(&self, (offset, bytes): &Stretch) -> bool {
-        let mut held: SmallVec<[u8; 512]> = smallvec![0; bytes.len()];
-        self.backing.read(*offset, &mut held, true).is_ok() && *held == **bytes
+    pub(super) fn holds(&self, stretches: &[Stretch]) -> bool {
+        stretches.iter().all(|(offset, bytes)| self.backing.holds(*offset, bytes))
     }
 
     pub(super) fn open_in_library(&self) -> Result<Id, Fault> {

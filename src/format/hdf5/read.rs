@@ -9,6 +9,7 @@ use hdf5_sys::h5d::{
 use hdf5_sys::h5p::{H5P_CLS_DATASET_ACCESS, H5P_DEFAULT, H5Pcreate, H5Pset_chunk_cache, H5Pset_efile_prefix};
 use hdf5_sys::h5t::H5Tequal;
 
+use super::backing::DeferredRead;
 use super::handle::{Id, buffer, call, open, to_c};
 use super::references::Targets;
 use super::{Fault, Input, compat, driver, locked, space, types, values};
@@ -29,12 +30,17 @@ pub struct OpenDataset {
     file: Arc<OpenFile>,
     /// Whether libhdf5 only copies its bytes from this file.
     is_plain: bool,
+    is_contiguous: bool,
 }
 
 impl OpenFile {
     pub fn open(part: &Part) -> Result<Arc<Self>> {
         let input = Input::open(&part.path)?;
-        part.check_unchanged(input.stamp)?;
+        part.check_unchanged(input.stamp).and_then(|()| Self::new(part, input))
+    }
+
+    /// `input` is the part's file.
+    pub fn new(part: &Part, input: Input) -> Result<Arc<Self>> {
         let id = locked(|| input.open_in_library()).map_err(|fault| input.unreadable(fault))?;
         let mut paths = HashMap::default();
         if part.datasets().any(|(_, dataset)| dataset.datatype.has_references()) {
@@ -44,6 +50,10 @@ impl OpenFile {
             paths.extend(objects.map(|(path, object)| (object.address, path.to_owned())));
         }
         Ok(Arc::new(Self { id, input, paths }))
+    }
+
+    pub(super) fn input(&self) -> &Input {
+        &self.input
     }
 
     /// Notes in an error about this file whether the system has refused to read it.
@@ -63,7 +73,8 @@ impl OpenFile {
                 && dataset.creation.filters.is_empty()
                 && datatype.is_flat()
                 && call!(H5Tequal(stored_type.0, type_id.0)) > 0;
-            Ok(OpenDataset { id, type_id, datatype, file: self.clone(), is_plain })
+            let is_contiguous = matches!(dataset.storage, Storage::Contiguous(_));
+            Ok(OpenDataset { id, type_id, datatype, file: self.clone(), is_plain, is_contiguous })
         })
     }
 }
@@ -87,32 +98,56 @@ impl OpenDataset {
         &self.file
     }
 
-    pub fn read(&self, region: &Region) -> Result<Data, Fault> {
-        let transfer = |to: *mut u8| {
-            let (in_memory, in_file) = space::for_transfer(&self.id, region)?;
-            Ok(_ = call!(H5Dread(self.id.0, self.type_id.0, in_memory.0, in_file.0, H5P_DEFAULT, to.cast())))
-        };
+    pub(super) fn id(&self) -> &Id {
+        &self.id
+    }
+
+    fn transfer(&self, region: &Region, to: *mut u8) -> Result<(), Fault> {
+        let (in_memory, in_file) = space::for_transfer(&self.id, region)?;
+        Ok(_ = call!(H5Dread(self.id.0, self.type_id.0, in_memory.0, in_file.0, H5P_DEFAULT, to.cast())))
+    }
+
+    /// Fills `to` with cells of a flat type. Returns the reads that went straight there.
+    pub fn read_flat(&self, region: &Region, to: &mut [u8]) -> Result<Vec<DeferredRead>, Fault> {
+        assert!(self.datatype.is_flat() && to.len() as u64 == region.cells() * self.datatype.size() as u64);
+        // With the fill time "never", libhdf5 leaves the memory of unwritten cells as it is.
+        if !self.is_contiguous {
+            to.fill(0);
+        }
+        let backing = &self.file.input.backing;
         if self.is_plain {
+            return backing.read_unlocked(to, |to| self.transfer(region, to));
+        }
+        let read = locked(|| driver::watching_sources(|| self.transfer(region, to.as_mut_ptr())));
+        read.map(|()| Vec::new()).map_err(|fault| backing.explain(fault))
+    }
+
+    pub fn read(&self, region: &Region) -> Result<Data, Fault> {
+        if self.datatype.is_flat() {
             let mut bytes = buffer(region.cells(), self.datatype.size())?;
-            return self.file.input.backing.read_unlocked(&mut bytes, transfer).map(|()| Data::Flat(bytes));
+            return self.read_flat(region, &mut bytes).map(|_| Data::Flat(bytes));
         }
         let targets = Targets { file: &self.file.id, paths: &self.file.paths };
-        let read = |to: *mut c_void| locked(|| driver::watching_sources(|| transfer(to.cast())));
+        let read = |to: *mut c_void| locked(|| driver::watching_sources(|| self.transfer(region, to.cast())));
         // SAFETY: `type_id` was built from `datatype`, and the space in memory has the region's cells.
         let cells = unsafe { values::read(&self.datatype, region.cells(), Some(targets), read) };
         cells.map_err(|fault| self.file.input.backing.explain(fault))
     }
 
-    /// The chunk at `start` as stored, with the mask of its skipped filters. `None` if it was never written.
-    pub fn read_chunk(&self, start: &[u64]) -> Result<Option<(u32, Vec<u8>)>, Fault> {
+    /// Reads the chunk at `start` as stored, and returns the mask of its skipped filters. `None` if it was never written.
+    pub fn read_chunk(&self, start: &[u64], chunk: &mut Vec<u8>) -> Result<Option<u32>, Fault> {
         locked(|| space::check_axes(&open!(H5Dget_space(self.id.0)), start.len()))?;
         // SAFETY: the number of axes was just checked.
         let Some(size) = locked(|| unsafe { compat::chunk_size(&self.id, start) })? else { return Ok(None) };
-        let (mut chunk, mut skipped) = (buffer(size, 1)?, 0);
+        match size <= chunk.capacity() as u64 {
+            true => chunk.resize(size as usize, 0),
+            false => *chunk = buffer(size, 1)?,
+        }
+        let mut skipped = 0;
         // SAFETY: `to` will be the start of `chunk`, which has the size that libhdf5 stated.
         let transfer =
             |to| unsafe { compat::read_chunk(&self.id, start, to, size as usize) }.map(|mask| skipped = mask);
-        self.file.input.backing.read_unlocked(&mut chunk, transfer)?;
-        Ok(Some((skipped, chunk)))
+        self.file.input.backing.read_unlocked(chunk, transfer)?;
+        Ok(Some(skipped))
     }
 }

@@ -12,8 +12,9 @@ use hdf5_sys::h5o::H5Oget_comment;
 use hdf5_sys::h5p::{H5P_CRT_ORDER_TRACKED, H5P_DEFAULT, H5Pget_link_creation_order};
 use hdf5_sys::h5t::H5Tcommitted;
 
+use super::descriptions::{KnownDescriptions, Targets as KnownTargets, end_of_cells};
 use super::handle::{Id, buffer, call, fetch_string, open, to_c, unchecked};
-use super::headers::KnownHeaders;
+use super::headers::{self, Metadata};
 use super::references::Targets;
 use super::types::KnownTypes;
 use super::{Fault, Input, compat, links, locked, space, storage, values};
@@ -31,16 +32,21 @@ const LARGEST_ELEMENT: usize = 64 << 20;
 #[derive(Default)]
 pub struct KnownObjects {
     types: KnownTypes,
-    headers: KnownHeaders,
+    descriptions: KnownDescriptions,
 }
 
-pub fn describe(input: &Input, KnownObjects { types, headers }: &mut KnownObjects) -> Result<Tree, Fault> {
+pub fn describe(input: &Input, KnownObjects { types, descriptions }: &mut KnownObjects) -> Result<Tree, Fault> {
+    descriptions.begin_file();
+    input.backing.state().reads = Some(Default::default());
     locked(|| {
         let mut walk = Walk {
             input,
             file: &input.open_in_library()?,
             types,
-            headers,
+            descriptions,
+            described: Vec::new(),
+            described_bytes: 0,
+            recalled: Vec::new(),
             paths: IndexSet::default(),
             objects: Vec::new(),
             by_address: HashMap::default(),
@@ -82,7 +88,12 @@ struct Walk<'a> {
     input: &'a Input,
     file: &'a Id,
     types: &'a mut KnownTypes,
-    headers: &'a mut KnownHeaders,
+    descriptions: &'a mut KnownDescriptions,
+    /// The datasets that libhdf5 has described, by index, with what it read for them.
+    described: Vec<(usize, Metadata)>,
+    described_bytes: usize,
+    /// The datasets that an earlier file has described and that refer to other objects.
+    recalled: Vec<(usize, KnownTargets)>,
     paths: IndexSet<String>,
     objects: Vec<Object>,
     by_address: HashMap<u64, String>,
@@ -96,6 +107,13 @@ impl Walk<'_> {
     fn all(&mut self) -> Result<(), Fault> {
         let root = open!(H5Gopen2(self.file.0, c"/".as_ptr(), H5P_DEFAULT));
         self.visit("/".into(), &root, compat::locate(&root)?.1, 0)?;
+        for (index, targets) in std::mem::take(&mut self.recalled) {
+            if !targets.iter().all(|(address, path)| self.by_address.get(address) == Some(path)) {
+                self.objects[index].attributes = Arc::default();
+                self.unfinished.push((index, None));
+            }
+        }
+        self.take_reads();
         for (index, kept_open) in std::mem::take(&mut self.unfinished) {
             let (path, address) = (self.paths[index].clone(), self.objects[index].address);
             let id = kept_open.map_or_else(|| compat::open_at(self.file, address), Ok)?;
@@ -109,12 +127,26 @@ impl Walk<'_> {
                     dataset.committed = committed;
                 }
             }
+            // The rest of its attributes may have taken further reads.
+            let reads = self.take_reads();
+            if let Ok(found) = self.described.binary_search_by_key(&index, |(index, _)| *index)
+                && !self.described[found].1.extend(self.input, &reads)
+            {
+                self.described.remove(found);
+            }
         }
+        let described = self.described.drain(..).map(|(index, metadata)| (&self.objects[index], metadata));
+        self.descriptions.learn(self.input, described, &self.by_address);
         Ok(())
     }
 
+    /// The reads that libhdf5 has made since the last call.
+    fn take_reads(&self) -> Vec<std::ops::Range<u64>> {
+        self.input.backing.state().reads.as_mut().map(|reads| std::mem::take(&mut reads.all)).unwrap_or_default()
+    }
+
     fn visit(&mut self, path: String, id: &Id, address: u64, depth: usize) -> Result<(), Fault> {
-        let (mut points_elsewhere, reads) = (false, std::mem::take(&mut self.input.backing.state().header_reads));
+        let mut points_elsewhere = false;
         let (kind, ordered_attributes) = self.kind(id, &mut points_elsewhere).map_err(|f| format!("{path}: {f}"))?;
         let attributes = self
             .attributes(&path, id, Vec::new(), Some(&mut points_elsewhere))
@@ -132,8 +164,11 @@ impl Walk<'_> {
             self.unfinished.push((self.objects.len(), kept_open));
         }
         let object = Object { kind, attributes, ordered_attributes, comment, address };
-        if !points_elsewhere {
-            self.headers.learn(self.input, id, &object, &reads).map_err(|fault| format!("{path}: {fault}"))?;
+        if self.described_bytes < headers::MOST_BYTES && end_of_cells(&object).is_some() {
+            let metadata = Metadata::of(self.input, id, address, &self.take_reads());
+            let metadata = metadata.map_err(|fault| format!("{path}: {fault}"))?;
+            self.described_bytes += metadata.as_ref().map_or(0, Metadata::bytes);
+            self.described.extend(metadata.map(|metadata| (self.objects.len(), metadata)));
         }
         self.by_address.insert(address, path.clone());
         self.add(path.clone(), object)?;
@@ -161,11 +196,12 @@ impl Walk<'_> {
     }
 
     fn visit_member(&mut self, path: String, address: u64, depth: usize) -> Result<(), Fault> {
-        if let Some(object) = self.headers.recall(self.input, address) {
+        if let Some((object, targets)) = self.descriptions.recall(self.input, address) {
+            self.recalled.extend((!targets.is_empty()).then_some((self.objects.len(), targets)));
             self.by_address.insert(address, path.clone());
             return self.add(path, object);
         }
-        self.input.backing.state().header_reads.clear();
+        self.take_reads();
         let id = compat::open_at(self.file, address).map_err(|fault| format!("{path}: {fault}"))?;
         self.visit(path, &id, address, depth)
     }

@@ -186,16 +186,13 @@ impl SetMerge<'_> {
     /// Compares a file, which is or will be the output, with the planned parts. Returns which file that was.
     pub fn verify(&self, plan: &Arc<Plan>, file: &Path, scope: Scope) -> Result<Stamp> {
         let (workers, progress, name) = (&self.session.workers, self.session.progress, self.set.output.as_path());
-        self.team.agree(Phase::Verify, || {
-            let merged = verify::scan_merged(file, name)?;
-            let record = merged.attribute("/", PROVENANCE).and_then(|value| Provenance::of(value, name).ok());
-            let recorded_by_rank = &record.iter().flat_map(|record| record.differing.keys().cloned()).collect();
-            Verifier { plan, merged: &merged, name, scope, recorded_by_rank, workers, progress }.run(self.team)?;
-            let record = record.as_ref().filter(|_| scope == Scope::Whole);
-            let Some(attribute) = record.and_then(|record| record.first_unlike(plan)) else { return Ok(merged.stamp) };
-            let message =
-                format!("{} differs from its parts: {attribute} is not as it records by rank", name.display());
-            Err(Error::new(ErrorKind::Mismatch, message).about(name))
-        })
+        let merged = self.team.agree(Phase::Verify, || verify::scan_merged(file, name))?;
+        let record = merged.attribute("/", PROVENANCE).and_then(|value| Provenance::of(value, name).ok());
+        let recorded_by_rank = &record.iter().flat_map(|record| record.differing.keys().cloned()).collect();
+        Verifier { plan, merged: &merged, name, scope, recorded_by_rank, workers, progress }.run(self.team)?;
+        let record = record.as_ref().filter(|_| scope == Scope::Whole);
+        let Some(attribute) = record.and_then(|record| record.first_unlike(plan)) else { return Ok(merged.stamp) };
+        let message = format!("{} differs from its parts: {attribute} is not as it records by rank", name.display());
+        Err(Error::new(ErrorKind::Mismatch, message).about(name))
     }
 }
