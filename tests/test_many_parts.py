@@ -1,13 +1,32 @@
 """Sets of many parts that look alike, most of whose datasets the scan does not open in libhdf5."""
 
+import sys
 from functools import partial
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
-from support import INCOMPLETE, INCONSISTENT, assert_same, placed, read, refused, run, write_blocks, write_parts
+from support import (
+    COMMAND,
+    INCOMPLETE,
+    INCONSISTENT,
+    assert_same,
+    placed,
+    read,
+    refused,
+    run,
+    write_blocks,
+    write_parts,
+)
 
 WHOLE = np.arange(23.0 * 18 * 11).reshape(23, 18, 11)
+# A child's peak starts from the size of its parent, so the command gets a small one.
+PEAK_KIB = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def merge_then_verify(parts, output, *flags):
@@ -114,3 +133,53 @@ def test_the_order_of_the_arguments_does_not_matter(tmp_path):
             assert merged["g/x"].fillvalue == 7
             assert merged["g"].id.get_create_plist().get_link_creation_order()
             assert merged["g/x"].id.get_create_plist().get_attr_creation_order()
+
+
+def test_a_large_attribute_that_all_parts_have_is_held_once(tmp_path):
+    deck = np.random.default_rng(1).integers(0, 256, 2 << 20, "u1")
+
+    def write(file, rank):
+        file.attrs["deck"] = deck
+        placed(file.create_dataset("x", data=[rank]), rank)
+
+    def peak_kib(count):
+        (folder := tmp_path / str(count)).mkdir()
+        arguments = ["merge", *write_parts(folder, count, write, libver="latest"), "-o", folder / "out.h5"]
+        peak = run("-c", PEAK_KIB, *COMMAND, *arguments, "--verify", "--threads", 2, command=[sys.executable]).stdout
+        with h5py.File(folder / "out.h5") as merged:
+            assert_same(merged.attrs["deck"], deck)
+        return int(peak.split()[-1])
+
+    # A copy for each part would take 96 MiB more.
+    assert peak_kib(64) - peak_kib(16) < 30 << 10
+
+
+def write_variables(folder, change):
+    """netCDF-4 tiles with the same metadata. `change` gives what is special about the last."""
+    paths = [folder / f"ocean.nc.{rank:04}" for rank in range(4)]
+    for rank, path in enumerate(paths):
+        form = {"axes": ("a", "b"), "units": "m", "names": "ab", "label": "deep"} | (change if rank == 3 else {})
+        with netCDF4.Dataset(path, "w") as tile:
+            tile.NumFilesInSet = np.int32(4)
+            for name in [*form["names"], "x"]:
+                tile.createDimension(name, 2)
+            x = tile.createVariable("x", "f8", ("x",))
+            x[:], x.domain_decomposition = [2 * rank, 2 * rank + 1], np.array([1, 8, 2 * rank + 1, 2 * rank + 2], "i4")
+            u = tile.createVariable("u", "f4", (*form["axes"], "x"), chunksizes=(1, 2, 2))
+            # With so many, the attributes are stored outside the object header.
+            u.setncatts({f"note{index}": index for index in range(12)} | {"units": form["units"]})
+            u.setncattr_string("date", form["label"])
+            u[:] = rank
+    return paths
+
+
+@pytest.mark.parametrize(
+    "change", [{}, {"axes": ("b", "a")}, {"names": "ba", "axes": ("b", "a")}, {"units": "s"}, {"label": "flat"}]
+)
+def test_a_late_tile_that_differs_outside_the_object_header_is_refused(tmp_path, change):
+    parts = write_variables(tmp_path, change)
+    if change:
+        assert parts[3].name in refused(parts, tmp_path / "out.nc", INCONSISTENT)
+    else:
+        merge_then_verify(parts, tmp_path / "out.nc")
+        assert read(tmp_path / "out.nc", "u")[1, 1].tolist() == [0, 0, 1, 1, 2, 2, 3, 3]

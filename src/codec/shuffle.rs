@@ -37,9 +37,12 @@ pub fn gather(from: &[u8], size: usize, to: &mut Vec<u8>) {
 }
 
 fn interleave<const SIZE: usize>(from: &[u8], count: usize, to: &mut [u8]) {
-    let planes: [&[u8]; SIZE] = std::array::from_fn(|byte| &from[byte * count..][..count]);
+    let planes: [&[u8]; SIZE] = std::array::from_fn(|byte| &from[byte * count..]);
     for (index, element) in to.as_chunks_mut::<SIZE>().0[..count].iter_mut().enumerate() {
-        *element = std::array::from_fn(|byte| planes[byte][index]);
+        // This loop vectorises whether or not the optimiser inlines closures.
+        for byte in 0..SIZE {
+            element[byte] = planes[byte][..count][index];
+        }
     }
 }
 

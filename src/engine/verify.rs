@@ -9,6 +9,8 @@ mod digests;
 
 use std::sync::Arc;
 
+pub use digests::{Digests, PartDigests};
+
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::progress::{self, Progress};
 use crate::base::team::{Phase, Team};
@@ -53,13 +55,17 @@ pub struct Verifier<'a> {
 
 impl Verifier<'_> {
     /// Every member of the team compares a share, and all get the same result.
-    pub fn run(&self, team: Team) -> Result<()> {
+    pub fn run(&self, of_parts: Option<&PartDigests>, team: Team) -> Result<()> {
         team.agree(Phase::Verify, || match self.scope {
             Scope::Whole => self.compare_trees(),
             Scope::Remains { was_verified: false } => self.find_remains(),
             Scope::Remains { was_verified: true } => Ok(()),
         })?;
-        let digested = if self.scope == Scope::Whole { self.confirm_by_digests(team)? } else { HashMap::default() };
+        let digests = Digests { plan: self.plan, workers: self.workers, progress: self.progress };
+        let digested = match self.scope {
+            Scope::Whole => digests.confirm(self.merged, of_parts, team)?,
+            Scope::Remains { .. } => HashMap::default(),
+        };
         team.agree(Phase::Verify, || self.compare_unconfirmed(&digested, team))
     }
 

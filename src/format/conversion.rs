@@ -75,8 +75,8 @@ pub fn as_hdf5(mut plan: Plan) -> Plan {
     let is_classic_model = fits_classic_model(&plan.tree);
     for (index, object) in plan.tree.objects.iter_mut().enumerate() {
         let kept = object.attributes.iter().filter(|attribute| !netcdf4::is_stale_mark(&attribute.name));
-        let kept =
-            kept.map(|attribute| Attribute { value: attribute.value.with_byte_order(false), ..attribute.clone() });
+        let kept = kept
+            .map(|attribute| Attribute { value: attribute.value.with_byte_order(false).into(), ..attribute.clone() });
         object.attributes = kept.chain((index == 0 && is_classic_model).then(netcdf4::classic_model_mark)).collect();
     }
     with_types(plan, |datatype| Some(Arc::new(datatype.with_byte_order(false))))

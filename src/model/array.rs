@@ -18,7 +18,7 @@ pub struct Array {
     pub data: Data,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Data {
     /// The bytes of a type that [is flat](Datatype::is_flat).
     Flat(#[serde(with = "serde_bytes")] Vec<u8>),

@@ -9,6 +9,7 @@ mod integer;
 mod part;
 pub mod path;
 mod region;
+mod shared_values;
 mod storage;
 pub mod sum;
 
@@ -21,6 +22,7 @@ pub use holders::Holders;
 pub use integer::IntegerType;
 pub use part::{Attribute, Dataset, Kind, Object, Part, Stamp, Tree};
 pub use region::{Dims, Region, strides};
+pub use shared_values::{PackedParts, SharedValues};
 pub use storage::{ClassicVersion, Creation, Extent, Filter, Storage, StoredChunk, UNLIMITED, chunk_index};
 
 /// The root attribute in which a merged file records its parts.

@@ -170,14 +170,15 @@ impl Dataset {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attribute {
     pub name: String,
-    pub value: Array,
+    /// Parts share a value that is equal in them.
+    pub value: Arc<Array>,
     /// As [`Dataset::committed`].
     pub committed: Option<Box<str>>,
 }
 
 impl Object {
     pub fn attribute(&self, name: &str) -> Option<&Array> {
-        self.attributes.iter().find(|attribute| attribute.name == name).map(|attribute| &attribute.value)
+        self.attributes.iter().find(|attribute| attribute.name == name).map(|attribute| &*attribute.value)
     }
 
     pub fn dataset(&self) -> Option<&Dataset> {
@@ -299,6 +300,10 @@ impl Part {
         share(&mut self.tree.dimensions, &other.dimensions);
         for (mine, theirs) in self.tree.objects.iter_mut().zip(&other.objects) {
             share(&mut mine.attributes, &theirs.attributes);
+            if let Some(attributes) = Arc::get_mut(&mut mine.attributes) {
+                let pairs = attributes.iter_mut().zip(theirs.attributes.iter());
+                pairs.for_each(|(mine, theirs)| share(&mut mine.value, &theirs.value));
+            }
             if let (Kind::Dataset(mine), Kind::Dataset(theirs)) = (&mut mine.kind, &theirs.kind) {
                 share(&mut mine.datatype, &theirs.datatype);
                 share(&mut mine.creation, &theirs.creation);

@@ -203,7 +203,7 @@ impl Provenance {
 
     pub(crate) fn attribute(&self) -> Attribute {
         let json = serde_json::to_string(self).unwrap_or_else(|_| unreachable!("all keys are strings"));
-        Attribute { name: PROVENANCE.into(), value: Array::from_text(&json), committed: None }
+        Attribute { name: PROVENANCE.into(), value: Array::from_text(&json).into(), committed: None }
     }
 
     /// The parts that belong to a rank.

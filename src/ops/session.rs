@@ -14,7 +14,7 @@ use crate::convention::{Convention, Conventions, Selector};
 use crate::engine::gather;
 use crate::format::scan::{self, Scanners};
 use crate::model::path::Globs;
-use crate::model::{Array, Part};
+use crate::model::{Array, PackedParts, Part};
 use crate::plan::{Context, MOST_PARTS, Plan, Siblings};
 
 #[derive(Clone)]
@@ -50,7 +50,7 @@ impl<'a> Session<'a> {
 
     /// Every member scans a share of the parts, and gets them all.
     pub fn scan(&self, paths: &[PathBuf], output_name: &str, team: Team) -> Result<Vec<Part>> {
-        team.collect(Phase::Scan, || {
+        let scan_share = || {
             if paths.len() > MOST_PARTS {
                 return Err(Error::usage(format_args!(
                     "{output_name} has {} parts, beyond the limit of {MOST_PARTS}",
@@ -61,7 +61,15 @@ impl<'a> Session<'a> {
             let mine = &paths[share.start as usize..share.end as usize];
             self.workers.probe(mine);
             self.scanners.scan(mine, &self.workers, self.progress)
-        })
+        };
+        if team.size() == 1 {
+            return team.agree(Phase::Scan, scan_share);
+        }
+        let append = |all: &mut PackedParts, share| {
+            all.append(share);
+            Ok(())
+        };
+        team.reduce(Phase::Scan, || scan_share().map(PackedParts::from_iter), append).map(PackedParts::unpack)
     }
 
     /// As [`Self::plan`], for parts that [`Self::scan`] has returned.

@@ -94,7 +94,7 @@ impl AttributeMerger<'_> {
             if let Some(value) = self.one(name, &copies, &speakers)? {
                 let first = copies.first().map(|copy| copy.1).filter(|first| first.value.datatype == value.datatype);
                 let committed = first.and_then(|first| first.committed.clone());
-                merged.push(Attribute { name: name.to_owned(), value, committed });
+                merged.push(Attribute { name: name.to_owned(), value: value.into(), committed });
             }
         }
         Ok(merged)
@@ -114,7 +114,7 @@ impl AttributeMerger<'_> {
             _ => {}
         }
         let relocated;
-        let mut copies = copies.iter().map(|(part, attribute)| (*part, &attribute.value)).collect_vec();
+        let mut copies = copies.iter().map(|(part, attribute)| (*part, &*attribute.value)).collect_vec();
         if copies[0].1.datatype.has_references() {
             relocated = self.relocated(name, &copies)?;
             copies = relocated.iter().map(|(part, value)| (*part, value)).collect();

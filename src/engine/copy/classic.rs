@@ -50,7 +50,12 @@ struct Job<'a> {
 }
 
 impl Copier<'_> {
-    pub(super) fn run_classic(&self, version: ClassicVersion, team: Team) -> Result<()> {
+    pub(super) fn run_classic(
+        &self,
+        version: ClassicVersion,
+        team: Team,
+        while_syncing: Option<&mut dyn FnMut()>,
+    ) -> Result<()> {
         let is_shared = team.size() > 1 && self.output.least_size > OWNERSHIP_STEP;
         let mut leader_sink = None;
         let (extents, length): (Vec<Extent>, u64) = team.lead(Phase::Skeleton, || {
@@ -82,7 +87,7 @@ impl Copier<'_> {
             for variables in [fixed, records] {
                 self.copy_section(&Section::new(plan, variables), &owned, &sink)?;
             }
-            self.finish(sink, self.sync)
+            self.finish_last(sink, while_syncing)
         })
     }
 

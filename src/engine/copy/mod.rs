@@ -52,10 +52,11 @@ struct Sink {
 }
 
 impl Copier<'_> {
-    /// Returns the number of chunks that were copied as they were stored.
-    pub fn run(&self, team: Team) -> Result<u64> {
+    /// Returns the number of chunks that were copied as they were stored. `while_syncing` may be called during the
+    /// last sync.
+    pub fn run(&self, team: Team, while_syncing: Option<&mut dyn FnMut()>) -> Result<u64> {
         if let Some(version) = self.output.tree.classic {
-            return self.run_classic(version, team).map(|()| 0);
+            return self.run_classic(version, team, while_syncing).map(|()| 0);
         }
         let (tree, mut leader) = (&self.output.tree, None);
         let offsets: Vec<Option<u64>> = team.lead(Phase::Skeleton, || {
@@ -85,7 +86,7 @@ impl Copier<'_> {
             }
             let sink = sink.map_or_else(|| self.open(false), Ok)?;
             self.copy_spans(writers, &offsets, &sink)?;
-            self.finish(sink, self.sync)
+            self.finish_last(sink, while_syncing)
         })?;
         Ok(raw_chunks)
     }
@@ -112,6 +113,19 @@ impl Copier<'_> {
         if sink.is_streamed && passes(FORGET_STEP) {
             sys::forget_cached(&sink.file);
         }
+    }
+
+    fn finish_last(&self, sink: Sink, while_syncing: Option<&mut dyn FnMut()>) -> Result<()> {
+        let Some(other_work) = while_syncing.filter(|_| self.sync && self.output.least_size >= WRITEBACK_STEP) else {
+            return self.finish(sink, self.sync);
+        };
+        let synced = std::thread::scope(|scope| {
+            let syncing = std::thread::Builder::new().spawn_scoped(scope, || sink.file.sync_all()).ok()?;
+            other_work();
+            syncing.join().ok()
+        });
+        let is_synced = synced.transpose().map_err(|cause| self.unwritable(cause))?.is_some();
+        self.finish(sink, !is_synced)
     }
 
     fn finish(&self, sink: Sink, sync: bool) -> Result<()> {

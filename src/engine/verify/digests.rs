@@ -12,28 +12,36 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
-use super::Verifier;
 use super::blocks::{Block, BlockReader, Source, block_shape};
 use crate::base::error::Result;
-use crate::base::progress;
+use crate::base::progress::{self, Progress};
 use crate::base::team::{Phase, Team};
-use crate::base::workers::lock;
+use crate::base::workers::{Workers, lock};
 use crate::codec::{self, Codec};
 use crate::convention::{Overlap, Piece};
 use crate::format::{KnownReads, OpenFile, PartFile, RawChunks};
-use crate::model::{Dataset, Dims, HashMap, Region, Storage, reverse_each};
-use crate::plan::{Coverage, Placed};
+use crate::model::{Dataset, Dims, HashMap, Part, Region, Storage, Tree, reverse_each};
+use crate::plan::{Coverage, Placed, Plan};
 
 /// Enough that opening a file costs little beside reading it.
 const JOB_BYTES: u64 = 8 << 20;
 /// A worker holds a block as stored, the block decoded, a filter's spare buffer and a fragment.
 const BUFFERS_PER_WORKER: u64 = 4;
 
+pub struct Digests<'a> {
+    pub plan: &'a Plan,
+    pub workers: &'a Workers,
+    pub progress: &'a dyn Progress,
+}
+
+/// What one member's share of the parts adds to the balance of each object of the plan's tree.
+pub struct PartDigests(Vec<Balance>);
+
 /// A dataset that digests can confirm.
 struct Candidate<'a> {
     placed: &'a Placed,
     coverage: &'a Coverage,
-    merged: Source<'a>,
+    merged: &'a Dataset,
     /// Whether the merged file should have the very chunks of the parts, so that only one side needs decoding.
     is_stored_alike: bool,
 }
@@ -68,27 +76,39 @@ impl Balance {
     }
 }
 
-impl Verifier<'_> {
+impl Digests<'_> {
+    /// Does the parts' half of the work early. If the merged file then has other chunks than `output`, nothing matches.
+    pub fn of_parts(&self, output: &Tree, team: Team) -> Result<PartDigests> {
+        self.balance_share(&self.candidates(output), None, true, team).map(PartDigests)
+    }
+
     /// For the datasets that suit digests, by their index in the tree, whether they were found equal. The others need
     /// not differ: a chunk may only be compressed in another way. Every member of the team gets the same answer.
-    pub(super) fn confirm_by_digests(&self, team: Team) -> Result<HashMap<usize, bool>> {
-        let candidates = self.plan.placed.iter().filter_map(|placed| self.candidate(placed)).collect_vec();
+    pub fn confirm(&self, merged: &Part, of_parts: Option<&PartDigests>, team: Team) -> Result<HashMap<usize, bool>> {
+        let candidates = self.candidates(merged);
         let add = |all: &mut Vec<Balance>, more: Vec<Balance>| {
             all.resize(more.len(), Balance::default());
             all.iter_mut().zip(more).for_each(|(total, more)| total.add(more));
             Ok(())
         };
-        let balances = team.reduce(Phase::Verify, || self.balance_share(&candidates, team), add)?;
-        let verdicts = candidates.iter().zip(balances);
-        Ok(verdicts.map(|(candidate, balance)| (candidate.placed.object, balance == Balance::default())).collect())
+        let share = || {
+            let mut balances = self.balance_share(&candidates, Some(merged), of_parts.is_none(), team)?;
+            of_parts.map_or(Ok(()), |early| add(&mut balances, early.0.clone())).map(|()| balances)
+        };
+        let balances = team.reduce(Phase::Verify, share, add)?;
+        let objects = candidates.iter().map(|candidate| candidate.placed.object);
+        Ok(objects.map(|object| (object, balances[object] == Balance::default())).collect())
+    }
+
+    fn candidates<'a>(&'a self, merged: &'a Tree) -> Vec<Candidate<'a>> {
+        let candidate = |placed| self.candidate(placed, merged.dataset(self.plan.path(placed))?);
+        self.plan.placed.iter().filter_map(candidate).collect()
     }
 
     /// `None` if the cells are computed from those of the parts, are mostly unwritten, or need libhdf5's filters.
-    fn candidate<'a>(&'a self, placed: &'a Placed) -> Option<Candidate<'a>> {
-        let plan = &**self.plan;
+    fn candidate<'a>(&'a self, placed: &'a Placed, dataset: &'a Dataset) -> Option<Candidate<'a>> {
+        let plan = self.plan;
         let coverage = placed.coverage().filter(|coverage| !coverage.overlap.is_reduced())?;
-        let merged = Source::find(self.merged, plan.path(placed))?;
-        let dataset = merged.dataset;
         if dataset.is_empty() || !dataset.datatype.is_flat() || placed.renumbering.is_some() {
             return None;
         }
@@ -111,14 +131,30 @@ impl Verifier<'_> {
             && !placed.reverses_bytes
             && RawChunks { plan, levels_matter: true }.share_lined_up(placed, &dataset.creation) == 1.0;
         let is_dense = written >= dataset.whole().cells().div_ceil(8);
-        (is_dense && is_readable(dataset)).then_some(Candidate { placed, coverage, merged, is_stored_alike })
+        (is_dense && is_readable(dataset)).then_some(Candidate { placed, coverage, merged: dataset, is_stored_alike })
     }
 
-    /// What this member's share of the files adds to each candidate's balance.
-    fn balance_share(&self, candidates: &[Candidate], team: Team) -> Result<Vec<Balance>> {
-        let balances = Mutex::new(vec![Balance::default(); candidates.len()]);
-        let mut tasks_by_file = self.tasks_by_file(candidates);
-        let of_merged = tasks_by_file.pop().unwrap_or_default();
+    /// What this member's share of the merged file, of the parts or of both adds to the balance of each object.
+    fn balance_share(
+        &self,
+        candidates: &[Candidate],
+        merged: Option<&Part>,
+        with_parts: bool,
+        team: Team,
+    ) -> Result<Vec<Balance>> {
+        let balances = Mutex::new(vec![Balance::default(); self.plan.tree.objects.len()]);
+        let (mut of_merged, mut tasks_by_file) =
+            (Vec::new(), Vec::from_iter(self.plan.parts.iter().map(|_| Vec::new())));
+        for (index, candidate) in candidates.iter().enumerate() {
+            let size = candidate.merged.datatype.size();
+            if merged.is_some() {
+                of_merged.extend(Task::all(index, None, &candidate.merged.whole(), &self.merged_step(candidate), size));
+            }
+            for (number, piece) in (0..).zip(candidate.coverage.pieces.iter()).filter(|_| with_parts) {
+                let (owned, step) = (to_local(piece, &piece.region), self.piece_step(candidate, piece));
+                tasks_by_file[piece.part].extend(Task::all(index, Some(number), &owned, &step, size));
+            }
+        }
         let sides = [in_jobs(&of_merged).collect_vec(), tasks_by_file.iter().flat_map(|all| in_jobs(all)).collect()];
         let [of_merged, of_parts] = [0, 1].map(|side| {
             let share = team.share(sides[side].len() as u64, side);
@@ -138,12 +174,12 @@ impl Verifier<'_> {
             .min(self.workers.memory / (BUFFERS_PER_WORKER * largest_block + PartFile::MEMORY))
             .min(if self.workers.storage_is_slow() { u64::MAX } else { tasks().map(Task::cost).sum::<u64>() >> 20 });
 
-        let (merged, known) = (OpenFile::open(self.merged).ok(), KnownReads::default());
+        let (opened, known) = (merged.and_then(|merged| OpenFile::open(merged).ok()), KnownReads::default());
         self.workers.run(threads.max(1) as usize, jobs.len() as u64, |buffers: &mut Buffers, job| {
             let job = jobs[job as usize];
             let first = &candidates[job[0].candidate];
             let mut reader = match job[0].piece {
-                None => merged.clone().map(BlockReader::of_merged),
+                None => opened.clone().map(BlockReader::of_merged),
                 Some(piece) => {
                     let part = &self.plan.parts[first.coverage.pieces[piece as usize].part];
                     PartFile::open(part, &known).ok().map(BlockReader::of_part)
@@ -156,37 +192,23 @@ impl Verifier<'_> {
                 // The comparison of cells will meet a failure again, and knows whom to blame for it.
                 let difference = reader.as_mut().and_then(|reader| match task.piece {
                     Some(piece) => self.sum_piece(candidate, piece, task.blocks.clone(), reader, buffers),
-                    None => self.sum_merged(candidate, task.blocks.clone(), reader, buffers).map(u128::wrapping_neg),
+                    None => self
+                        .sum_merged(candidate, merged?, task.blocks.clone(), reader, buffers)
+                        .map(u128::wrapping_neg),
                 });
                 found.push(Balance { difference: difference.unwrap_or(0), is_in_doubt: difference.is_none() });
             }
             let mut balances = lock(&balances);
-            job.iter().zip(found).for_each(|(task, found)| balances[task.candidate].add(found));
+            job.iter()
+                .zip(found)
+                .for_each(|(task, found)| balances[candidates[task.candidate].placed.object].add(found));
             Ok(())
         })?;
         Ok(std::mem::take(&mut lock(&balances)))
     }
 
-    /// The tasks of each part, and then those of the merged file.
-    fn tasks_by_file(&self, candidates: &[Candidate]) -> Vec<Vec<Task>> {
-        let mut tasks = Vec::from_iter((0..=self.plan.parts.len()).map(|_| Vec::new()));
-        for (index, candidate) in candidates.iter().enumerate() {
-            let mut add = |file: usize, piece, cells: &Region, step: &[u64]| {
-                let block_bytes = Region::whole(step).cells() * candidate.merged.dataset.datatype.size() as u64;
-                let (count, each) = (cells.on_grid(step).cells(), (JOB_BYTES / block_bytes).max(1));
-                let ranges = (0..count).step_by(each as usize).map(|first| first..count.min(first + each));
-                tasks[file].extend(ranges.map(|blocks| Task { candidate: index, piece, blocks, block_bytes }));
-            };
-            add(self.plan.parts.len(), None, &candidate.merged.dataset.whole(), &self.merged_step(candidate));
-            for (number, piece) in (0..).zip(candidate.coverage.pieces.iter()) {
-                add(piece.part, Some(number), &to_local(piece, &piece.region), &self.piece_step(candidate, piece));
-            }
-        }
-        tasks
-    }
-
     fn merged_step(&self, candidate: &Candidate) -> Dims {
-        block_shape(candidate.merged.dataset, false, self.plan.budget)
+        block_shape(candidate.merged, false, self.plan.budget)
     }
 
     /// The shape of a piece's blocks, with as many axes as the merged dataset has.
@@ -206,7 +228,7 @@ impl Verifier<'_> {
         reader: &mut BlockReader,
         Buffers { block, fragment, codec }: &mut Buffers,
     ) -> Option<u128> {
-        let (plan, pieces) = (&**self.plan, &candidate.coverage.pieces);
+        let (plan, pieces) = (self.plan, &candidate.coverage.pieces);
         let piece = &pieces[number as usize];
         let source = Source::find(&plan.parts[piece.part], piece.source_path(plan.path(candidate.placed)))?;
         let (step, merged_step) = (self.piece_step(candidate, piece), self.merged_step(candidate));
@@ -237,11 +259,13 @@ impl Verifier<'_> {
     fn sum_merged(
         &self,
         candidate: &Candidate,
+        file: &Part,
         blocks: Range<u64>,
         reader: &mut BlockReader,
         Buffers { block, fragment, codec }: &mut Buffers,
     ) -> Option<u128> {
-        let &Candidate { placed, coverage, merged, is_stored_alike } = candidate;
+        let &Candidate { placed, coverage, is_stored_alike, .. } = candidate;
+        let merged = Source::find(file, self.plan.path(placed))?;
         let (whole, size) = (merged.dataset.whole(), merged.dataset.datatype.size());
         let step = self.merged_step(candidate);
         let (grid, mut sum) = (whole.on_grid(&step), 0_u128);
@@ -300,6 +324,20 @@ impl Candidate<'_> {
 }
 
 impl Task {
+    /// For all blocks of the shape `step` that have any of these cells.
+    fn all(
+        candidate: usize,
+        piece: Option<u32>,
+        cells: &Region,
+        step: &[u64],
+        cell_size: usize,
+    ) -> impl Iterator<Item = Self> {
+        let block_bytes = step.iter().product::<u64>() * cell_size as u64;
+        let (count, each) = (cells.on_grid(step).cells(), (JOB_BYTES / block_bytes).max(1));
+        let ranges = (0..count).step_by(each as usize).map(move |first| first..count.min(first + each));
+        ranges.map(move |blocks| Self { candidate, piece, blocks, block_bytes })
+    }
+
     /// In bytes. Even the smallest block takes some calls to find.
     fn cost(&self) -> u64 {
         (self.blocks.end - self.blocks.start) * (self.block_bytes + (4 << 10))

@@ -47,7 +47,9 @@ impl Input<'_> {
 
     pub fn root_attribute(&self, name: &str) -> Result<Option<Array>> {
         let mut attributes = self.header()?.attributes.into_iter();
-        Ok(attributes.find(|attribute| attribute.name == name).map(|attribute| attribute.into_model().value))
+        Ok(attributes
+            .find(|attribute| attribute.name == name)
+            .map(|attribute| std::sync::Arc::unwrap_or_clone(attribute.into_model().value)))
     }
 
     /// The header, if the file holds all the data that it describes.

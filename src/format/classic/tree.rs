@@ -166,7 +166,11 @@ impl header::Attribute {
             Type::CHAR => (Arc::new(types::text(self.values.len())), Some(Dims::new())),
             element => (element.datatype().clone(), Some(smallvec![count])),
         };
-        Attribute { name: self.name, value: Array { datatype, shape, data: Data::Flat(self.values) }, committed: None }
+        Attribute {
+            name: self.name,
+            value: Array { datatype, shape, data: Data::Flat(self.values) }.into(),
+            committed: None,
+        }
     }
 }
 
@@ -182,7 +186,7 @@ pub fn stored_type(datatype: &Datatype) -> Option<Arc<Datatype>> {
 
 /// What libnetcdf fills a variable with.
 pub fn fill_value(datatype: &Arc<Datatype>, attributes: &[Attribute]) -> Array {
-    let stated = attributes.iter().find(|attribute| attribute.name == "_FillValue").map(|attribute| &attribute.value);
+    let stated = attributes.iter().find(|attribute| attribute.name == "_FillValue").map(|attribute| &*attribute.value);
     match stated.filter(|value| value.datatype == *datatype && value.count() == 1) {
         Some(value) => Array { shape: Some(Dims::new()), ..value.clone() },
         None => Array::netcdf_default_fill(datatype).unwrap_or_else(|| Array::zero(datatype)),

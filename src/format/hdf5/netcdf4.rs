@@ -43,7 +43,7 @@ pub fn is_stale_mark(name: &str) -> bool {
 /// The root attribute of a file that keeps to the classic model.
 pub fn classic_model_mark() -> Attribute {
     let value = Array { shape: Some(Dims::new()), ..integers([1].into_iter()) };
-    Attribute { name: CLASSIC_MODEL.into(), value, committed: None }
+    Attribute { name: CLASSIC_MODEL.into(), value: value.into(), committed: None }
 }
 
 fn is_scale(object: &Object) -> bool {
@@ -178,7 +178,8 @@ pub fn with_scales(tree: &Tree) -> Cow<'_, Tree> {
             let scales = names.iter().map(|name| Value::List(vec![reference(name)])).collect();
             ties.push((SCALES, list(Datatype::Sequence(Box::new(Datatype::Reference(ReferenceKind::Object))), scales)));
         }
-        let ties = ties.into_iter().map(|(name, value)| Attribute { name: name.into(), value, committed: None });
+        let ties =
+            ties.into_iter().map(|(name, value)| Attribute { name: name.into(), value: value.into(), committed: None });
         object.attributes = ties.chain(object.attributes.iter().cloned()).collect();
     }
     Cow::Owned(stored)

@@ -44,7 +44,11 @@ pub struct Mapping {
 
 impl View {
     pub fn annotate(&mut self, group: &str, name: &str, value: Array) {
-        self.attributes.entry(group.into()).or_default().push(Attribute { name: name.into(), value, committed: None });
+        self.attributes.entry(group.into()).or_default().push(Attribute {
+            name: name.into(),
+            value: value.into(),
+            committed: None,
+        });
     }
 
     /// Writes it into an empty file.

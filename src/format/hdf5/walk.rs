@@ -283,7 +283,7 @@ impl Walk<'_> {
                 Ok::<_, Fault>(Some((value, committed)))
             };
             match read().map_err(|fault| format!("@{shown}: {fault}"))? {
-                Some((value, committed)) => attributes.push(Attribute { name: shown, value, committed }),
+                Some((value, committed)) => attributes.push(Attribute { name: shown, value: value.into(), committed }),
                 None => break,
             }
         }

@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use crate::base::error::{Result, caught};
 
 use crate::base::team::Message;
-use crate::model::Part;
+use crate::model::PackedParts;
 
 /// Opens every message, so that another program or another version is not misread.
 const GREETING: &[u8] = concat!("h5stitch ", env!("CARGO_PKG_VERSION"), "\n").as_bytes();
@@ -30,7 +30,7 @@ impl Helper {
         Ok(Self { process, channel })
     }
 
-    pub fn scan(&mut self, paths: &[PathBuf]) -> io::Result<Result<Vec<Part>>> {
+    pub fn scan(&mut self, paths: &[PathBuf]) -> io::Result<Result<PackedParts>> {
         send(&mut self.channel, &paths.iter().map(|path| path.as_os_str().to_owned()).collect::<Vec<_>>())?;
         receive(&mut self.channel)
     }

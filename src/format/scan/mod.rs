@@ -18,7 +18,7 @@ use crate::base::progress::{self, Progress};
 use crate::base::workers::{Workers, lock};
 use crate::format::hdf5::{Opened, Scanner};
 use crate::format::{Signature, classic, signature};
-use crate::model::Part;
+use crate::model::{PackedParts, Part, SharedValues};
 
 const LARGEST_BATCH: usize = 64;
 /// A helper takes about as long to start as this many parts take to scan.
@@ -68,10 +68,12 @@ impl Scanners {
         // Classic headers need no libhdf5, so threads scan them as fast as helpers would.
         let is_classic = |path: &PathBuf| matches!(signature(path), Signature::ClassicNetcdf(_));
         let may_use_helpers = are_many && !self.command.is_empty() && !paths.first().is_some_and(is_classic);
-        let first = Mutex::new(None);
+        let (first, values) = (Mutex::new(None), Mutex::new(SharedValues::default()));
         let batches = workers.map(threads, &paths.chunks(batch).collect::<Vec<_>>(), |paths| {
             progress::check(progress)?;
-            let mut parts = self.scan_batch(paths, may_use_helpers)?;
+            let mut packed = self.scan_batch(paths, may_use_helpers)?;
+            packed.share_values(&mut lock(&values));
+            let mut parts = packed.unpack();
             let model: Part = lock(&first).get_or_insert_with(|| parts[0].clone()).clone();
             parts.iter_mut().for_each(|part| part.share_with(&model));
             Ok(parts)
@@ -79,7 +81,7 @@ impl Scanners {
         Ok(batches.into_iter().flatten().collect())
     }
 
-    fn scan_batch(&self, paths: &[PathBuf], may_use_helper: bool) -> Result<Vec<Part>> {
+    fn scan_batch(&self, paths: &[PathBuf], may_use_helper: bool) -> Result<PackedParts> {
         // A helper that fails is dropped, and its batch is scanned here.
         if let Some(mut helper) = may_use_helper.then(|| self.take_helper()).flatten()
             && let Ok(parts) = helper.scan(paths)
@@ -107,17 +109,12 @@ impl Scanners {
     }
 }
 
-fn scan_here(scanner: &Mutex<Scanner>, paths: &[PathBuf]) -> Result<Vec<Part>> {
-    let mut parts = Vec::with_capacity(paths.len());
-    for path in paths {
+fn scan_here(scanner: &Mutex<Scanner>, paths: &[PathBuf]) -> Result<PackedParts> {
+    let scan = |path: &PathBuf| {
         let likely = lock(scanner).likely_metadata();
-        let mut part = scan_opened(scanner, path, Opened::reading_ahead(path, &likely)?)?;
-        if let Some(previous) = parts.last() {
-            part.share_with(previous);
-        }
-        parts.push(part);
-    }
-    Ok(parts)
+        scan_opened(scanner, path, Opened::reading_ahead(path, &likely)?)
+    };
+    paths.iter().map(scan).collect()
 }
 
 /// Scans one file.

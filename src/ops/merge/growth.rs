@@ -169,7 +169,7 @@ fn keeps_attributes(path: &str, was: &Object, is: &Object, lengths: &[(i64, i64)
     was.comment == is.comment
         && attributes.all(|old| {
             is.attribute(&old.name).is_some_and(|new| {
-                *new == old.value || count(&old.value).zip(count(new)).is_some_and(|counts| lengths.contains(&counts))
+                *new == *old.value || count(&old.value).zip(count(new)).is_some_and(|counts| lengths.contains(&counts))
             })
         })
 }

@@ -10,6 +10,8 @@ mod kept_scans;
 mod links;
 mod needs;
 mod only_copy;
+#[cfg(test)]
+mod planted_faults;
 mod receipt;
 mod schedule;
 mod set;

@@ -18,7 +18,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::report::Report;
 use crate::base::team::{Phase, Team};
 use crate::base::{names, progress};
-use crate::engine::verify::{self, Scope, Verifier};
+use crate::engine::verify::{self, PartDigests, Scope, Verifier};
 use crate::format::conversion;
 use crate::model::{PROVENANCE, Part, Stamp};
 use crate::ops::discover::FoundSet;
@@ -185,11 +185,23 @@ impl SetMerge<'_> {
 
     /// Compares a file, which is or will be the output, with the planned parts. Returns which file that was.
     pub fn verify(&self, plan: &Arc<Plan>, file: &Path, scope: Scope) -> Result<Stamp> {
+        self.verify_with(None, plan, file, scope)
+    }
+
+    /// As [`Self::verify`], where the parts may have been digested already.
+    pub fn verify_with(
+        &self,
+        of_parts: Option<&PartDigests>,
+        plan: &Arc<Plan>,
+        file: &Path,
+        scope: Scope,
+    ) -> Result<Stamp> {
         let (workers, progress, name) = (&self.session.workers, self.session.progress, self.set.output.as_path());
         let merged = self.team.agree(Phase::Verify, || verify::scan_merged(file, name))?;
         let record = merged.attribute("/", PROVENANCE).and_then(|value| Provenance::of(value, name).ok());
         let recorded_by_rank = &record.iter().flat_map(|record| record.differing.keys().cloned()).collect();
-        Verifier { plan, merged: &merged, name, scope, recorded_by_rank, workers, progress }.run(self.team)?;
+        Verifier { plan, merged: &merged, name, scope, recorded_by_rank, workers, progress }
+            .run(of_parts, self.team)?;
         let record = record.as_ref().filter(|_| scope == Scope::Whole);
         let Some(attribute) = record.and_then(|record| record.first_unlike(plan)) else { return Ok(merged.stamp) };
         let message = format!("{} differs from its parts: {attribute} is not as it records by rank", name.display());

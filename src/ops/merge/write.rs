@@ -17,7 +17,7 @@ use crate::base::team::Phase;
 use crate::base::{names, progress, sys, text};
 use crate::engine::copy::Copier;
 use crate::engine::gather::{Gather, ReadPath};
-use crate::engine::verify::Scope;
+use crate::engine::verify::{Digests, Scope};
 use crate::format::Output;
 use crate::model::{PROVENANCE, Part, Stamp};
 use crate::ops::provenance::{Provenance, RebasedLink};
@@ -78,6 +78,13 @@ impl SetMerge<'_> {
             .planned(merging.saturating_add(self.bytes_to_record(&plan, deletes_parts) / team.size() as u64));
         let (workers, progress) = (&session.workers, session.progress);
         let gather = Gather::new(plan.clone(), ReadPath::of(options), workers).sorting_beside(output, team.size());
+        let mut of_parts = None;
+        // The cores would idle while the storage catches up. Whatever fails here is tried again in its turn.
+        let mut while_syncing = || {
+            gather.reader.rest(0);
+            let digests = Digests { plan: &plan, workers, progress };
+            of_parts = digests.of_parts(&stored.tree, team).ok();
+        };
         let raw_chunks = Copier {
             gather: &gather,
             workers,
@@ -87,7 +94,7 @@ impl SetMerge<'_> {
             temporary: &temporary,
             sync: !options.no_sync,
         }
-        .run(team)?;
+        .run(team, record.verified.then_some(&mut while_syncing))?;
         if plan.placed.iter().any(Placed::highest_rank_wins) {
             report.warnings.extend(gather.warning_of_outvoted(team.collect(Phase::Copy, || Ok(gather.outvoted()))?));
         }
@@ -95,7 +102,7 @@ impl SetMerge<'_> {
         let verify = || {
             // Drop the cached pages, so that the verification reads what the storage holds.
             std::fs::File::open(&temporary).iter().for_each(sys::forget_cached);
-            self.verify(&plan, &temporary, Scope::Whole)
+            self.verify_with(of_parts.as_ref(), &plan, &temporary, Scope::Whole)
         };
         let verified = record.verified.then(verify).transpose()?;
         // The record comes before the name, which the output may take from a companion file.

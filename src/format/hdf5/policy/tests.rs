@@ -41,7 +41,7 @@ fn part(rank: i64, side: u64, chunking: Chunking) -> Part {
         creation: Arc::new(creation),
         storage,
     };
-    let placement = Attribute { name: "global_offset".into(), value: offset, committed: None };
+    let placement = Attribute { name: "global_offset".into(), value: offset.into(), committed: None };
     let tree = Tree {
         user_block: Vec::new(),
         paths: Arc::new(["/", "/u"].map(String::from).into_iter().collect()),
