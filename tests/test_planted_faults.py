@@ -65,7 +65,7 @@ def faulty_io(tmp_path_factory):
 def test_a_fault_in_the_copy_is_caught_and_costs_no_part(tmp_path, faulty_io, name, fault):
     parts = SETS[name](tmp_path)
     planted = os.environ | {"LD_PRELOAD": str(faulty_io), "FAULT": fault, "FAULT_PART": str(parts[-1])}
-    message = refused(parts, tmp_path / "out", MISMATCH, "--delete-inputs", "--threads", 1, env=planted)
+    message = refused(parts, tmp_path / "out", MISMATCH, "--delete-inputs", "--finished", "--threads", 1, env=planted)
     assert "fault planted" in message
 
 
