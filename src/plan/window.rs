@@ -107,7 +107,7 @@ impl Plan {
             let Some(object) = tree.paths.get_index_of(object).map(|index| &mut tree.objects[index]) else { continue };
             let mut attributes = object.attributes.to_vec();
             let place = attributes.iter().position(|old| old.name == *name);
-            let new = value.clone().map(|value| Attribute { name: name.clone(), value, committed: None });
+            let new = value.clone().map(|value| Attribute { name: name.clone(), value: value.into(), committed: None });
             attributes.splice(place.map_or(attributes.len()..attributes.len(), |at| at..at + 1), new);
             object.attributes = attributes.into();
         }
