@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import xarray
 from damage import check_damage_is_refused
+from dumps import names
 from netcdf_sets import FILL, assert_same_netcdf, change, contents, fms, ncdump, nemo, remove_variable, roms
 from support import INCOMPLETE, INCONSISTENT, USAGE, merge, refused, run, tool
 
@@ -158,7 +159,7 @@ def test_a_folder_is_merged_under_the_names_that_the_code_uses(code, tmp_path):
     folder = tmp_path / "run"
     dumps = [masked(code, folder, step=step) for step in range(2)]
     run("merge", folder, "--delete-inputs", "--finished")
-    assert sorted(path.name for path in folder.iterdir()) == [dump.whole.name for dump in dumps]
+    assert names(folder) == [dump.whole.name for dump in dumps]
     for dump in dumps:
         assert_same_netcdf(folder / dump.whole.name, dump.whole)
     run("merge", folder, "--delete-inputs", "--finished")
@@ -175,7 +176,7 @@ def test_the_files_of_a_run_on_one_rank_are_no_parts(form, tmp_path):
     whole = [nemo(tmp_path / "run", step, ranks=(1, 1), form=form).parts[0] for step in (1, 2)]
     tiles = fms(tmp_path / "run", ranks=(1, 2))
     run("merge", tmp_path / "run", "--delete-inputs", "--finished")
-    assert sorted((tmp_path / "run").iterdir()) == [*whole, tmp_path / "run" / tiles.whole.name]
+    assert names(tmp_path / "run") == [path.name for path in (*whole, tiles.whole)]
 
 
 @every_code

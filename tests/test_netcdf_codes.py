@@ -4,6 +4,7 @@ import h5py
 import netCDF4
 import numpy as np
 import pytest
+from dumps import names
 from netcdf_sets import assert_same_netcdf, change, contents, fms, nemo, remove_variable, roms
 from support import INCOMPLETE, INCONSISTENT, merge, refused, run
 
@@ -60,7 +61,7 @@ def test_fms_faces_of_a_cubed_sphere_are_sets_of_their_own(tmp_path):
         for part in fms(tmp_path / "run", ranks=(1, 2)).parts:
             part.rename(part.with_name(f"fv_core.res.tile{face}.nc{part.suffix}"))
     run("merge", tmp_path / "run", "--delete-inputs", "--finished")
-    assert sorted(path.name for path in (tmp_path / "run").iterdir()) == [f"fv_core.res.tile{n}.nc" for n in (1, 2)]
+    assert names(tmp_path / "run") == [f"fv_core.res.tile{n}.nc" for n in (1, 2)]
 
 
 @pytest.mark.parametrize(

@@ -167,7 +167,7 @@ impl<'a> Variable<'a> {
         let first = dataset.whole().index_of(&cells.start) * size;
         let last = first + cells.cells() * size - 1;
         let position = |byte: u64| offset + byte / length * stride + byte % length;
-        position(first)..position(last) + 1 + if (last + 1) % length == 0 { self.padding() } else { 0 }
+        position(first)..position(last) + 1 + if (last + 1).is_multiple_of(length) { self.padding() } else { 0 }
     }
 }
 

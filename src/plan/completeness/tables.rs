@@ -35,7 +35,7 @@ pub fn lost_column<'a>(draft: &'a Draft) -> Option<(usize, &'a str)> {
         };
         let cut = Cut { path, datasets: 1, coverage, row_axis, is_proved_whole };
         // The convention checks its own blocks, whose holes may be land.
-        (row_axis.is_some() || !draft.recipe.evidence.omits_land).then(|| (Arc::as_ptr(coverage), cut))
+        (row_axis.is_some() || !draft.recipe.evidence.omits_land).then_some((Arc::as_ptr(coverage), cut))
     });
     let groups = columns.into_group_map_by(|(_, cut)| (path::parent(cut.path), cut.row_axis.is_some()));
     groups.into_iter().sorted_by_key(|group| group.0).find_map(|(_, columns)| {
