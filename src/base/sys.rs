@@ -51,6 +51,12 @@ pub fn forget_cached(file: &File) {
     let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
 }
 
+/// Keeps the kernel from caching more of a file than is read through this descriptor.
+pub fn forbid_read_ahead(file: &File) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::Random);
+}
+
 /// Maps the pages of new memory with one call, which is faster than a fault for each.
 pub fn map_pages(memory: &mut [u8]) {
     #[cfg(target_os = "linux")]

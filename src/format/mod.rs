@@ -19,8 +19,8 @@ use std::path::Path;
 use self::hdf5::Opened;
 pub use self::hdf5::{AddressSpace, ChunkRewriter};
 pub use self::hdf5::{
-    Dependency, KnownReads, RawChunks, Signature, Writer, convert, dependencies, has_filter, only_library_has,
-    signature, with_scales,
+    Dependency, KnownReads, NewChunk, RawChunks, Signature, Writer, convert, dependencies, has_filter,
+    only_library_has, signature, with_scales,
 };
 pub use self::hdf5::{Mapping, View, ViewDataset};
 pub use self::open::{OpenDataset, OpenFile, PartFile};

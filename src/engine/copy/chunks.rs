@@ -1,8 +1,10 @@
-//! Chunked and variable-length datasets. Any member prepares them, and the leader, whose libhdf5 has the file open,
-//! stores them.
+//! Chunked and variable-length datasets. Any member prepares them, but only the leader's libhdf5 has the file open.
+//!
+//! So the other members tell the leader the sizes of their chunks, and write the bytes where it says. Cells that
+//! libhdf5 itself has to store are sent to the leader.
 
 use std::borrow::Cow;
-
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
@@ -11,25 +13,25 @@ use super::relay::Relay;
 use super::{Copier, Jobs, Sink, TileGrid};
 use crate::base::error::Result;
 use crate::base::progress;
-use crate::base::team::Team;
+use crate::base::team::{Phase, Team};
 use crate::codec;
 use crate::engine::gather::{Canvas, ReadPath, Scratch};
-use crate::format::{Writer, has_filter, only_library_has};
-use crate::model::{Data, Dims, Region, Storage};
+use crate::format::{NewChunk, Writer, has_filter, only_library_has};
+use crate::model::{Data, Dataset, Dims, Region, Storage};
 use crate::plan::Placed;
 
-/// Larger messages cost more in fresh memory than they save in rounds.
+/// Larger batches cost more in fresh memory than they save in rounds.
 const LARGEST_BATCH: u64 = 4 << 20;
+
+/// The output as the leader has it open. The other members have `None`.
+type Leader<'a> = Option<(&'a Writer<'a>, &'a Sink)>;
 
 #[derive(Serialize, Deserialize)]
 enum Packet<'a> {
-    Chunk {
-        object: usize,
-        start: Dims,
-        skipped_filters: u32,
-        #[serde(serialize_with = "serde_bytes::serialize", deserialize_with = "owned_bytes")]
-        bytes: Cow<'a, [u8]>,
-    },
+    Chunk(
+        NewChunk,
+        #[serde(serialize_with = "serde_bytes::serialize", deserialize_with = "owned_bytes")] Cow<'a, [u8]>,
+    ),
     Cells {
         object: usize,
         region: Region,
@@ -51,38 +53,101 @@ struct Buffers {
 
 impl Copier<'_> {
     /// Returns the number of chunks that were copied as they were stored.
-    pub(super) fn copy_chunks(&self, team: Team, leader: Option<(&Writer, &Sink)>) -> Result<u64> {
-        let (plan, mut jobs) = (&*self.gather.plan, Jobs::default());
-        for placed in &plan.placed {
-            let dataset = self.output.dataset(placed);
-            if matches!(dataset.storage, Storage::Chunks(_) | Storage::Indirect) && !dataset.is_empty() {
-                jobs.add_share(placed, TileGrid::new(plan, placed, dataset), team, self.progress);
-            }
-        }
-        let relay = Relay::new(LARGEST_BATCH.min(plan.budget.for_tiles() / 16));
+    pub(super) fn copy_chunks(&self, team: Team, leader: Leader) -> Result<u64> {
+        let (by_owners, by_leader): (Vec<_>, Vec<_>) = (self.gather.plan.placed.iter())
+            .filter(|placed| {
+                let dataset = self.output.dataset(placed);
+                matches!(dataset.storage, Storage::Chunks(_) | Storage::Indirect) && !dataset.is_empty()
+            })
+            .partition(|placed| team.size() > 1 && !self.needs_library(self.output.dataset(placed)));
+        let raw_chunks = if by_owners.is_empty() { 0 } else { self.write_own_chunks(&by_owners, team, leader)? };
+        Ok(raw_chunks + self.write_through_leader(&by_leader, team, leader)?)
+    }
+
+    /// Each batch of chunks gets pages of its own, since NFS writes whole cached pages.
+    fn write_own_chunks(&self, datasets: &[&Placed], team: Team, leader: Leader) -> Result<u64> {
+        let largest = |largest: &mut u64, size: u64| {
+            *largest = size.max(*largest);
+            Ok(())
+        };
+        let page_size = team.reduce(Phase::Chunks, || Ok(rustix::param::page_size() as u64), largest)?;
+        let (jobs, relay, mut own_sink) = (self.share_of(datasets, team), Relay::new(self.batch_size()), None);
+        let send = |packet: Packet, weight: u64| match (leader, packet) {
+            (Some(leader), packet) => self.store(leader, &packet),
+            (None, Packet::Chunk(chunk, bytes)) => relay.put((chunk, bytes.len()), &bytes, weight),
+            (None, Packet::Cells { .. }) => unreachable!("these datasets need no libhdf5"),
+        };
+        let place = |chunks: &[(NewChunk, usize)]| {
+            let Some((writer, _)) = leader else { unreachable!("only the leader receives") };
+            writer.place_chunks(chunks, page_size).map_err(|cause| self.unwritable(cause))
+        };
+        let write = |bytes: &[u8], offset: u64| {
+            let sink = match &mut own_sink {
+                Some(sink) => sink,
+                none => none.insert(self.open(false)?),
+            };
+            sink.file.write_all_at(bytes, offset).map_err(|cause| self.unwritable(cause))?;
+            self.wrote(sink, bytes.len() as u64);
+            Ok(())
+        };
+        let raw_chunks = relay.run(team, || self.prepare(&jobs, &|| relay.check_open(), &send), place, write)?;
+        team.agree(Phase::Chunks, || own_sink.map_or(Ok(()), |sink| self.finish(sink, self.sync)))?;
+        Ok(raw_chunks)
+    }
+
+    fn write_through_leader(&self, datasets: &[&Placed], team: Team, leader: Leader) -> Result<u64> {
+        let (jobs, relay) = (self.share_of(datasets, team), Relay::new(self.batch_size()));
         let send = |packet: Packet, weight: u64| match leader {
             Some(leader) => self.store(leader, &packet),
-            None => relay.put(packet.into_owned(), weight),
+            None => relay.put(packet.into_owned(), &[], weight),
         };
-        let prepare = || {
-            let raw_chunks = AtomicU64::new(0);
-            self.workers.run(jobs.threads(self.workers), jobs.count(), |buffers, job| {
-                progress::check(self.progress).and_then(|()| relay.check_open())?;
-                let Some((placed, tile)) = jobs.get(job) else { return Ok(()) };
-                raw_chunks.fetch_add(self.prepare_tile(placed, &tile, buffers, &send)?, Relaxed);
-                self.progress.advanced(tile.cells() * self.output.dataset(placed).datatype.size() as u64);
-                Ok(())
-            })?;
-            Ok(raw_chunks.into_inner())
+        let store = |packets: &[Packet]| {
+            leader.map_or(Ok(()), |leader| packets.iter().try_for_each(|packet| self.store(leader, packet)))
         };
-        relay.run(team, prepare, |packet| leader.map_or(Ok(()), |leader| self.store(leader, packet)))
+        relay.run(team, || self.prepare(&jobs, &|| relay.check_open(), &send), store, |_, ()| Ok(()))
+    }
+
+    fn batch_size(&self) -> u64 {
+        LARGEST_BATCH.min(self.gather.plan.budget.for_tiles() / 16)
+    }
+
+    /// Whether libhdf5 has to store the cells of a dataset, apart from chunks that are copied as they are stored.
+    fn needs_library(&self, dataset: &Dataset) -> bool {
+        let filters = &dataset.creation.filters;
+        let is_wanted = filters.iter().any(only_library_has) || self.gather.reader.read_path() == ReadPath::Library;
+        dataset.creation.chunk.is_none() || !dataset.datatype.is_flat() || is_wanted && filters.iter().all(has_filter)
+    }
+
+    fn share_of<'p>(&self, datasets: &[&'p Placed], team: Team) -> Jobs<'p> {
+        let mut jobs = Jobs::default();
+        for placed in datasets {
+            let grid = TileGrid::new(&self.gather.plan, placed, self.output.dataset(placed));
+            jobs.add_share(placed, grid, team, self.progress);
+        }
+        jobs
+    }
+
+    /// Has the workers prepare all tiles, and returns how many chunks needed no decoding.
+    fn prepare(
+        &self,
+        jobs: &Jobs,
+        may_go_on: &(dyn Fn() -> Result<()> + Sync),
+        send: &(dyn Fn(Packet, u64) -> Result<()> + Sync),
+    ) -> Result<u64> {
+        let raw_chunks = AtomicU64::new(0);
+        self.workers.run(jobs.threads(self.workers), jobs.count(), |buffers, job| {
+            progress::check(self.progress).and_then(|()| may_go_on())?;
+            let Some((placed, tile)) = jobs.get(job) else { return Ok(()) };
+            raw_chunks.fetch_add(self.prepare_tile(placed, &tile, buffers, send)?, Relaxed);
+            self.progress.advanced(tile.cells() * self.output.dataset(placed).datatype.size() as u64);
+            Ok(())
+        })?;
+        Ok(raw_chunks.into_inner())
     }
 
     fn store(&self, (writer, sink): (&Writer, &Sink), packet: &Packet) -> Result<()> {
         let stored = match packet {
-            Packet::Chunk { object, start, skipped_filters, bytes } => {
-                writer.write_chunk(*object, start, *skipped_filters, bytes).map(|()| bytes.len() as u64)
-            }
+            Packet::Chunk(chunk, bytes) => writer.write_chunk(chunk, bytes).map(|()| bytes.len() as u64),
             Packet::Cells { object, region, cells } => {
                 writer.write_cells(*object, region, cells).map(|()| region.cells())
             }
@@ -111,10 +176,8 @@ impl Copier<'_> {
             send(Packet::Cells { object, region: region.clone(), cells }, weight)
         };
         let send_chunk = |start: &Dims, skipped_filters, bytes: &[u8]| {
-            send(
-                Packet::Chunk { object, start: start.clone(), skipped_filters, bytes: bytes.into() },
-                bytes.len() as u64,
-            )
+            let chunk = NewChunk { object, start: start.clone(), skipped_filters };
+            send(Packet::Chunk(chunk, bytes.into()), (size_of::<NewChunk>() + bytes.len()) as u64)
         };
         let Some(shape) = &dataset.creation.chunk else { return send_cells(tile, &mut buffers.scratch).map(|()| 0) };
 
@@ -132,11 +195,7 @@ impl Copier<'_> {
         }
         // Whole rows of chunks are read with fewer calls than each by itself.
         let at_once = remaining.len() > 1 && remaining.len() as u64 == tile.on_grid(shape).cells();
-        let needs_library = filters.iter().any(only_library_has);
-        let has_all_filters = || filters.iter().all(has_filter);
-        if !dataset.datatype.is_flat()
-            || (needs_library || self.gather.reader.read_path() == ReadPath::Library) && has_all_filters()
-        {
+        if !remaining.is_empty() && self.needs_library(dataset) {
             let regions = if at_once { vec![tile] } else { remaining.iter().map(|(_, cells)| cells).collect() };
             return regions
                 .into_iter()
@@ -205,9 +264,7 @@ impl Copier<'_> {
 impl Packet<'_> {
     fn into_owned(self) -> Packet<'static> {
         match self {
-            Self::Chunk { object, start, skipped_filters, bytes } => {
-                Packet::Chunk { object, start, skipped_filters, bytes: bytes.into_owned().into() }
-            }
+            Self::Chunk(chunk, bytes) => Packet::Chunk(chunk, bytes.into_owned().into()),
             Self::Cells { object, region, cells } => Packet::Cells { object, region, cells },
         }
     }

@@ -61,8 +61,8 @@ impl Copier<'_> {
         let (tree, mut leader) = (&self.output.tree, None);
         let offsets: Vec<Option<u64>> = team.lead(Phase::Skeleton, || {
             let (sink, for_library) = (self.open(false)?, self.open(true)?.file);
-            let (writer, offsets) =
-                Writer::create(self.temporary, for_library, tree).map_err(|cause| self.unwritable(cause))?;
+            let (writer, offsets) = Writer::create(self.temporary, for_library, tree, team.size() > 1)
+                .map_err(|cause| self.unwritable(cause))?;
             // libhdf5 cuts the file to its true length when it closes it.
             let length = spans::end(tree, &offsets).max(self.output.least_size);
             sys::reserve(&sink.file, length).map_err(|cause| self.unwritable(cause))?;
@@ -74,7 +74,7 @@ impl Copier<'_> {
         let contiguous = tree.objects.iter().zip(&offsets).filter_map(|(object, offset)| offset.and(object.dataset()));
         let is_little = contiguous.map(Dataset::bytes).fold(0, u64::saturating_add) <= OWNERSHIP_STEP;
         let writers = if is_little { Team::default() } else { team };
-        // NFS writes whole cached pages, so no other node may open the file before libhdf5's writes have landed.
+        // NFS writes whole cached pages, and contiguous data shares pages with metadata, which has to land first.
         let sink = team.agree(Phase::Close, || {
             let Some((writer, sink)) = leader else { return Ok(None) };
             writer.close().map_err(|cause| self.unwritable(cause))?;

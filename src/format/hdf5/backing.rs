@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{Fault, locked};
@@ -28,6 +28,10 @@ pub enum Role {
 #[derive(Debug)]
 pub struct Backing {
     pub role: Role,
+    /// Whether other processes write chunks into this output.
+    pub is_shared: bool,
+    /// The end of the space that has been given out. It changes only under libhdf5's lock.
+    pub allocated: AtomicU64,
     state: Mutex<BackingState>,
     read_has_failed: AtomicBool,
 }
@@ -57,6 +61,8 @@ pub struct BackingState {
     pub failure: Option<io::Error>,
     /// The address and length in memory of bytes that the caller will write itself, and then their file offset.
     pub deferred_write: Option<((usize, usize), Option<u64>)>,
+    /// The offset to give libhdf5 when it next asks for space for raw data.
+    pub next_chunk: Option<u64>,
 }
 
 impl BackingState {
@@ -75,6 +81,8 @@ impl Backing {
     pub fn new(role: Role, length: u64) -> Self {
         Self {
             role,
+            is_shared: false,
+            allocated: AtomicU64::new(0),
             state: Mutex::new(BackingState { length, ..BackingState::default() }),
             read_has_failed: AtomicBool::new(false),
         }
@@ -206,6 +214,15 @@ impl Backing {
             }
         }
         Ok(())
+    }
+
+    /// Takes space at the end of an output, and returns its offset. Both ends are at multiples of `alignment`.
+    pub fn allocate(&self, length: u64, alignment: u64) -> u64 {
+        locked(|| {
+            let start = self.allocated.load(Relaxed).next_multiple_of(alignment);
+            self.allocated.store(start + length.next_multiple_of(alignment), Relaxed);
+            start
+        })
     }
 
     /// A failure is kept for the caller, not passed to libhdf5, which cannot close a file after one.

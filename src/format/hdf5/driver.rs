@@ -1,7 +1,8 @@
 //! A libhdf5 file driver over files that we opened.
 //!
 //! It takes no file lock, whatever `HDF5_USE_FILE_LOCKING` says; it serves reads from what was fetched outside
-//! libhdf5's lock; and it lets a worker move cells itself once libhdf5 has said where they are.
+//! libhdf5's lock; it lets a worker move cells itself once libhdf5 has said where they are; and it lets us choose where
+//! a chunk goes.
 
 mod layout;
 
@@ -9,6 +10,7 @@ use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_ulong, c_void};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use hdf5_sys::h5::herr_t;
@@ -115,7 +117,6 @@ struct DriverFile {
     /// Room to spare for the fields that libhdf5 fills in.
     public: [u64; 32],
     backing: Arc<Backing>,
-    allocated: u64,
 }
 
 type Unused = *const c_void;
@@ -134,9 +135,11 @@ struct DriverClass {
     close: unsafe extern "C" fn(*mut DriverFile) -> herr_t,
     compare: extern "C" fn(&DriverFile, &DriverFile) -> c_int,
     query: extern "C" fn(Option<&DriverFile>, Option<&mut c_ulong>) -> herr_t,
-    type_map_and_allocation: [Unused; 3],
+    get_type_map: Unused,
+    allocate: extern "C" fn(&DriverFile, c_int, hid_t, u64) -> u64,
+    free: Unused,
     get_allocated: extern "C" fn(&DriverFile, c_int) -> u64,
-    set_allocated: extern "C" fn(&mut DriverFile, c_int, u64) -> herr_t,
+    set_allocated: extern "C" fn(&DriverFile, c_int, u64) -> herr_t,
     get_length: extern "C" fn(&DriverFile, c_int) -> u64,
     get_handle: Unused,
     read: unsafe extern "C" fn(&DriverFile, c_int, hid_t, u64, usize, *mut u8) -> herr_t,
@@ -151,6 +154,9 @@ struct DriverClass {
     free_list_map: [c_int; 7],
 }
 
+const LARGEST_ADDRESS: u64 = i64::MAX as u64;
+const UNDEFINED_ADDRESS: u64 = u64::MAX;
+
 /// Values of `H5FD_mem_t`.
 const SUPERBLOCK: c_int = 1;
 const RAW_DATA: c_int = 3;
@@ -164,14 +170,16 @@ fn class() -> DriverClass {
         #[cfg(hdf5_1_14)]
         version_and_value: [1, 405],
         name: c"h5stitch".as_ptr(),
-        largest_address: i64::MAX as u64,
+        largest_address: LARGEST_ADDRESS,
         close_degree: hdf5_sys::h5f::H5F_close_degree_t::H5F_CLOSE_WEAK as c_int,
         superblock_and_properties: [NONE; 11],
         open: open_handle,
         close,
         compare,
         query,
-        type_map_and_allocation: [NONE; 3],
+        get_type_map: NONE,
+        allocate,
+        free: NONE,
         get_allocated,
         set_allocated,
         get_length,
@@ -201,9 +209,7 @@ unsafe extern "C" fn open_handle(
         Some((offered, backing)) if *offered == *name => Some(backing),
         _ => open_source(text::to_path(&text::from_bytes(name.to_bytes()))),
     };
-    backing.map_or(std::ptr::null_mut(), |backing| {
-        Box::into_raw(Box::new(DriverFile { public: [0; 32], backing, allocated: 0 }))
-    })
+    backing.map_or(std::ptr::null_mut(), |backing| Box::into_raw(Box::new(DriverFile { public: [0; 32], backing })))
 }
 
 unsafe extern "C" fn close(handle: *mut DriverFile) -> herr_t {
@@ -218,12 +224,16 @@ extern "C" fn compare(a: &DriverFile, b: &DriverFile) -> c_int {
 }
 
 extern "C" fn query(handle: Option<&DriverFile>, features: Option<&mut c_ulong>) -> herr_t {
-    const AGGREGATE_AND_ACCUMULATE: c_ulong = 0x01 | 0x06 | 0x10;
+    const AGGREGATE_AND_ACCUMULATE_METADATA: c_ulong = 0x01 | 0x06;
     const SIEVE_RAW_DATA: c_ulong = 0x08;
+    const AGGREGATE_RAW_DATA: c_ulong = 0x10;
+    const FOR_ANY_OUTPUT: c_ulong = AGGREGATE_AND_ACCUMULATE_METADATA | SIEVE_RAW_DATA;
 
     if let Some(features) = features {
         *features = match handle.map(|handle| &handle.backing.role) {
-            Some(Role::Output(_)) => AGGREGATE_AND_ACCUMULATE | SIEVE_RAW_DATA,
+            // Space for an aggregated chunk would not come from `allocate`.
+            Some(Role::Output(_)) if handle.is_some_and(|handle| handle.backing.is_shared) => FOR_ANY_OUTPUT,
+            Some(Role::Output(_)) => FOR_ANY_OUTPUT | AGGREGATE_RAW_DATA,
             Some(Role::VirtualSource(..)) => SIEVE_RAW_DATA,
             // The sieve would read under the lock.
             Some(Role::Input(_)) | None => 0,
@@ -232,12 +242,19 @@ extern "C" fn query(handle: Option<&DriverFile>, features: Option<&mut c_ulong>)
     0
 }
 
-extern "C" fn get_allocated(handle: &DriverFile, _kind: c_int) -> u64 {
-    handle.allocated
+extern "C" fn allocate(handle: &DriverFile, kind: c_int, _transfer: hid_t, size: u64) -> u64 {
+    let (backing, end) = (&handle.backing, get_allocated(handle, kind));
+    let chosen = backing.state().next_chunk.take_if(|_| kind == RAW_DATA);
+    let fits = end.saturating_add(size) <= LARGEST_ADDRESS;
+    chosen.unwrap_or_else(|| if fits { backing.allocate(size, 1) } else { UNDEFINED_ADDRESS })
 }
 
-extern "C" fn set_allocated(handle: &mut DriverFile, _kind: c_int, end: u64) -> herr_t {
-    handle.allocated = end;
+extern "C" fn get_allocated(handle: &DriverFile, _kind: c_int) -> u64 {
+    handle.backing.allocated.load(Relaxed)
+}
+
+extern "C" fn set_allocated(handle: &DriverFile, _kind: c_int, end: u64) -> herr_t {
+    handle.backing.allocated.store(end, Relaxed);
     0
 }
 
@@ -295,7 +312,7 @@ unsafe extern "C" fn write(
 
 extern "C" fn truncate(handle: &DriverFile, _transfer: hid_t, _closing: bool) -> herr_t {
     if handle.backing.is_output() {
-        handle.backing.set_length(handle.allocated);
+        handle.backing.set_length(handle.backing.allocated.load(Relaxed));
     }
     0
 }

@@ -52,7 +52,7 @@ pub use scan::Scanner;
 pub use superblock::AddressSpace;
 pub use view::{Mapping, View, ViewDataset};
 pub use walk::root_attribute;
-pub use write::Writer;
+pub use write::{NewChunk, Writer};
 
 /// Why libhdf5 refused, for the caller to put beside the names of the file and the object.
 pub type Fault = String;

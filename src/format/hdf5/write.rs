@@ -7,13 +7,24 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use hdf5_sys::h5d::{H5Dopen2, H5Dwrite, H5Dwrite_chunk};
 use hdf5_sys::h5p::H5P_DEFAULT;
+use serde::{Deserialize, Serialize};
 
 use super::backing::{Backing, Role};
 use super::handle::{Id, call, check, open, to_c, unchecked};
 use super::{Fault, driver, filters, locked, read, skeleton, space, types, values};
-use crate::model::{Data, Dataset, IndexMap, Region, Tree};
+use crate::base::sys;
+use crate::model::{Data, Dataset, Dims, IndexMap, Region, Tree};
 
 const MOST_OPEN_DATASETS: usize = 64;
+
+/// Which chunk of the output some filtered bytes are.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct NewChunk {
+    /// The dataset's index in the tree.
+    pub object: usize,
+    pub start: Dims,
+    pub skipped_filters: u32,
+}
 
 pub struct Writer<'a> {
     /// By index in the tree. Declared before the file, so that they close first.
@@ -25,8 +36,15 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     /// Writes the tree's skeleton into an empty file. Also returns the offset of each contiguous dataset's cells.
-    pub fn create(path: &Path, file: File, tree: &'a Tree) -> Result<(Self, Vec<Option<u64>>), Fault> {
-        let backing = Arc::new(Backing::new(Role::Output(file), 0));
+    /// `is_shared` allows [`Self::place_chunks`].
+    pub fn create(path: &Path, file: File, tree: &'a Tree, is_shared: bool) -> Result<(Self, Vec<Option<u64>>), Fault> {
+        if is_shared {
+            // Reading ahead could cache our pages in one folio with another node's, and NFS writes folios whole.
+            sys::forbid_read_ahead(&file);
+        }
+        let mut backing = Backing::new(Role::Output(file), 0);
+        backing.is_shared = is_shared;
+        let backing = Arc::new(backing);
         let file = locked(|| driver::create_file(path, &backing, &skeleton::file_properties(tree)?))?;
         let writer = Self { datasets: Mutex::default(), file, backing, tree };
         let offsets = writer.checked(|| {
@@ -40,16 +58,45 @@ impl<'a> Writer<'a> {
 
     /// Stores a chunk that is already filtered. libhdf5 only finds it a place: the bytes are
     /// written after its lock is released.
-    pub fn write_chunk(&self, object: usize, start: &[u64], skipped_filters: u32, bytes: &[u8]) -> Result<(), Fault> {
-        let place = self.with_dataset(object, |id, dataset| {
-            assert_eq!(start.len(), dataset.shape.len());
+    pub fn write_chunk(&self, chunk: &NewChunk, bytes: &[u8]) -> Result<(), Fault> {
+        self.index_chunk(chunk, bytes, None)?.map_or(Ok(()), |offset| self.write_at(offset, bytes))
+    }
+
+    /// Enters chunks of the given sizes in the file, one after the other on pages that hold nothing else, and returns
+    /// the offset at which their bytes are to be written.
+    ///
+    /// This has to come before all writing of cells, which may free space that libhdf5 would then use for a chunk.
+    pub fn place_chunks(&self, chunks: &[(NewChunk, usize)], page_size: u64) -> Result<u64, Fault> {
+        let sizes = chunks.iter().map(|(_, size)| *size);
+        let first = self.backing.allocate(sizes.clone().sum::<usize>() as u64, page_size);
+        // These bytes are never touched, and so take no memory.
+        let (stand_in, mut offset) = (vec![0; sizes.max().unwrap_or(0)], first);
+        for (chunk, size) in chunks {
+            if self.index_chunk(chunk, &stand_in[..*size], Some(offset))? != Some(offset) {
+                return Err("libhdf5 did not put a chunk where it was told to; merge without MPI".into());
+            }
+            offset += *size as u64;
+        }
+        Ok(first)
+    }
+
+    /// Has libhdf5 do all but write the chunk's bytes, and returns where they belong.
+    fn index_chunk(&self, chunk: &NewChunk, bytes: &[u8], offset: Option<u64>) -> Result<Option<u64>, Fault> {
+        self.with_dataset(chunk.object, |id, dataset| {
+            assert_eq!(chunk.start.len(), dataset.shape.len());
             self.backing.state().deferred_write = Some(((bytes.as_ptr().addr(), bytes.len()), None));
-            let (start, size, from) = (start.as_ptr(), bytes.len(), bytes.as_ptr().cast());
-            let written = check(unchecked!(H5Dwrite_chunk(id.0, H5P_DEFAULT, skipped_filters, start, size, from)));
-            let deferred = self.backing.state().deferred_write.take();
+            self.backing.state().next_chunk = offset;
+            let (start, size, from) = (chunk.start.as_ptr(), bytes.len(), bytes.as_ptr().cast());
+            let written =
+                check(unchecked!(H5Dwrite_chunk(id.0, H5P_DEFAULT, chunk.skipped_filters, start, size, from)));
+            let mut state = self.backing.state();
+            state.next_chunk = None;
+            let deferred = state.deferred_write.take();
             written.map(|_| deferred.and_then(|(_, place)| place))
-        })?;
-        let Some(offset) = place else { return Ok(()) };
+        })
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
         self.backing.with_file(|file| file.write_all_at(bytes, offset)).map_err(|cause| cause.to_string())
     }
 

@@ -10,7 +10,7 @@ use hdf5_sys::h5f::{H5F_ACC_CREAT, H5F_ACC_RDWR};
 use hdf5_sys::h5fd::{H5FDclose, H5FDget_vfd_handle, H5FDopen};
 use hdf5_sys::h5p::{H5P_CLS_FILE_ACCESS, H5Pcreate, H5Pset_fapl_core};
 
-use super::{DriverClass, DriverFile, FREE_LIST_MAP};
+use super::{DriverClass, DriverFile, FREE_LIST_MAP, UNDEFINED_ADDRESS};
 use crate::format::hdf5::Fault;
 use crate::format::hdf5::handle::{call, open, unchecked};
 
@@ -24,7 +24,6 @@ pub fn check() -> Result<(), Fault> {
 
 /// The bytes of that driver's `H5FD_class_t`, and a bound on the size of `H5FD_t`.
 fn in_memory_driver() -> Result<(Vec<u8>, usize), Fault> {
-    const UNDEFINED_ADDRESS: u64 = u64::MAX;
     let access = open!(H5Pcreate(*H5P_CLS_FILE_ACCESS));
     call!(H5Pset_fapl_core(access.0, 1, 0));
     let file = unchecked!(H5FDopen(c"layout".as_ptr(), H5F_ACC_RDWR | H5F_ACC_CREAT, access.0, UNDEFINED_ADDRESS));
@@ -62,7 +61,7 @@ fn is_class(class: &[u8]) -> bool {
     ];
     holds(offset_of!(DriverClass, largest_address), &(usize::MAX as u64 - 1).to_ne_bytes())
         && callbacks.iter().all(|&offset| !holds(offset, &0_usize.to_ne_bytes()))
-        && holds(offset_of!(DriverClass, type_map_and_allocation), &[0; 3 * size_of::<usize>()])
+        && holds(offset_of!(DriverClass, get_type_map), &[0; 3 * size_of::<usize>()])
         && holds(offset_of!(DriverClass, free_list_map), FREE_LIST_MAP.map(c_int::to_ne_bytes).as_flattened())
 }
 
