@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 
 import faults
@@ -23,6 +24,7 @@ from support import (
     run,
     snapshot,
     write_blocks,
+    write_parts,
 )
 
 SMALL = np.arange(48.0).reshape(8, 6)
@@ -82,6 +84,62 @@ def test_ranks_write_their_own_aligned_stretches_and_take_no_locks(tmp_path):
         assert f", {(1 + rank) * (4 << 20)})" in writes[0].text and last.name == "fsync"
 
 
+def writes_of_ranks(parts, output, ranks, *flags):
+    """Merges, and returns for each rank the size and offset of its writes to the output."""
+    logs = [output.parent / f"{rank}.log" for rank in range(ranks)]
+    special = {rank: faults.traced(log, "pwrite64", command=mpi_build()) for rank, log in enumerate(logs)}
+    merge(parts, output, *flags, command=mpirun(ranks, special))
+    texts = ([call.text for call in faults.calls(log) if f"/.{output.name}." in call.text] for log in logs)
+    return [[tuple(map(int, re.search(r", (\d+), (\d+)[) ]", text).groups())) for text in own] for own in texts]
+
+
+def assert_one_writer_a_page(writes):
+    page = os.sysconf("SC_PAGE_SIZE")
+    pages = [{n for size, at in own for n in range(at // page, (at + size - 1) // page + 1)} for own in writes]
+    assert sum(map(len, pages)) == len(set().union(*pages))
+
+
+@pytest.mark.parametrize(
+    ("ranks", "chunks", "flags"),
+    [
+        (2, (1, 100, 101), []),
+        # So many chunks that their index grows all the time, in many batches.
+        (3, (1, 10, 101), ["--memory", "16MiB"]),
+        (4, None, ["--compress", "deflate:1"]),
+    ],
+)
+def test_ranks_write_equal_shares_of_the_chunks_on_pages_of_their_own(tmp_path, ranks, chunks, flags):
+    array = noise((48, 600, 404))
+    parts = write_blocks(tmp_path, {"x": array}, (2, 2), chunks=chunks, fletcher32=bool(chunks))
+    writes = writes_of_ranks(parts, tmp_path / "out.h5", ranks, *flags)
+    assert_same(read(tmp_path / "out.h5", "x"), array)
+    assert_one_writer_a_page(writes)
+    for own in writes:
+        assert sum(size for size, _ in own) == pytest.approx(array.size / ranks, rel=0.2)
+    assert (tmp_path / "out.h5").stat().st_size < 1.1 * array.size
+
+
+def test_chunks_of_the_ranks_share_a_file_with_what_only_libhdf5_can_store(tmp_path):
+    numbers = noise((40_000, 50), "i4")
+    words = np.array([b"word %d" % row for row in range(len(numbers))], object)
+
+    def write(part, rank):
+        for name, array, storage in [
+            ("a", words, {"dtype": h5py.string_dtype(), "chunks": (1000,), "fillvalue": b"none"}),
+            ("b", numbers, {"chunks": (500, 50), "compression": "gzip"}),
+            ("c", numbers, {"chunks": (300, 50), "scaleoffset": 0}),
+            ("d", words, {"dtype": h5py.string_dtype()}),
+            ("e", numbers[:, 0], {"chunks": (20,), "compression": "gzip"}),
+        ]:
+            part.create_dataset(name, data=np.split(array, 4)[rank], **storage).attrs["concat_axis"] = 0
+
+    writes = writes_of_ranks(write_parts(tmp_path, 4, write, userblock_size=512), tmp_path / "out.h5", 3)
+    assert all(writes)
+    assert_one_writer_a_page(writes)
+    for name, array in zip("abcde", [words, numbers, numbers, words, numbers[:, 0]]):
+        assert_same(read(tmp_path / "out.h5", name), array)
+
+
 @pytest.mark.parametrize("flags", [["--compress", "deflate:1"], ["--chunks", "4,50,50"]])
 def test_ranks_with_different_threads_and_memory_cut_the_same_tiles(tmp_path, flags):
     array = noise((24, 300, 300))
@@ -91,7 +149,7 @@ def test_ranks_with_different_threads_and_memory_cut_the_same_tiles(tmp_path, fl
     assert_same(read(tmp_path / "out.h5", "x"), array)
 
 
-def test_a_large_chunk_passes_untouched_from_rank_to_rank(tmp_path):
+def test_a_chunk_larger_than_a_batch_passes_untouched(tmp_path):
     array = noise((2, 9_000_001))
     parts = write_blocks(tmp_path, {"x": array}, (2,), chunks=(1, 9_000_001), fletcher32=True)
     assert merge(parts, tmp_path / "out.h5", command=mpirun(2))["raw_chunks"] == 2

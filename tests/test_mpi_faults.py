@@ -14,6 +14,7 @@ import faults
 import h5py
 import numpy as np
 import pytest
+from dumps import wait_for
 from launcher import errors, mpi_build, mpirun
 from support import INCOMPLETE, OUTPUT, USAGE, assert_same, read, refused, run, snapshot, write_blocks
 
@@ -60,6 +61,8 @@ FAULTS = [
     *(("plan", rank, by_id, ["--dry-run"], "pread64", "part", -1, INCOMPLETE) for rank in (0, 1)),
     ("skeleton", 0, contiguous, [], "fallocate", ".out.h5.", 0, OUTPUT),
     *(("chunks", rank, chunked, [], "pread64", "part", -1, INCOMPLETE) for rank in (0, 1)),
+    ("chunks", 1, chunked, [], "fsync", ".out.h5.", 0, OUTPUT),
+    *(("chunks", 1, chunked, [], "pwrite64", ".out.h5.", index, OUTPUT) for index in (0, -1)),
     ("close", 0, contiguous, [], "fsync", ".out.h5.", 0, OUTPUT),
     *(("copy", rank, contiguous, [], "pwrite64", ".out.h5.", -1, OUTPUT) for rank in (0, 1)),
     ("copy", 1, contiguous, [], "fsync", ".out.h5.", 0, OUTPUT),
@@ -102,7 +105,11 @@ def test_an_error_of_rank_0_in_the_check_phase_ends_all_ranks(folder):
     assert refused(contiguous(folder), folder / "out.h5", OUTPUT, command=mpirun(2)).count("not a regular file") == 1
 
 
-@pytest.mark.parametrize("fault", {fault[0]: fault for fault in FAULTS}.values(), ids=lambda fault: fault[0])
+# The last fault of each phase. Chunks are read and written by different threads, so there both are tried.
+HANGS = {f"{fault[0]}-{fault[4]}" if fault[0] == "chunks" else fault[0]: fault for fault in FAULTS}
+
+
+@pytest.mark.parametrize("fault", HANGS.values(), ids=HANGS)
 def test_a_rank_that_hangs_in_the_file_system_is_named_with_its_phase(folder, fault):
     phase, rank, *target, _ = fault
     arguments, command = aim(folder, rank, *target)
@@ -129,39 +136,38 @@ def held_at(folder, name, arguments, count=3, holder=0, seconds=1):
             return subprocess.CompletedProcess(line, job.returncode, output, messages)
 
         try:
-            while not (log.exists() and str(folder) in log.read_text()):
-                assert job.poll() is None, job.stderr.read()
-                time.sleep(0.01)
+            wait_for(lambda: job.poll() is not None or (log.exists() and str(folder) in log.read_text()))
+            assert job.poll() is None, job.stderr.read()
             yield job, [int(note.read_text()) for note in notes], finish
         finally:
             job.terminate()
 
 
 @pytest.mark.parametrize(
-    ("holder", "call", "stopped", "phase"),
+    ("holder", "call", "stopped", "phases"),
     [
-        (1, "pwrite64", [1], "copy"),
-        # A rank that has no work in a phase is missed in the next.
-        (0, "fallocate", [2], "chunks"),
-        (0, "fsync", [1], "copy"),
-        (0, "renameat2", [1], "publish"),
-        (0, "fsync", [0], "close"),
-        (0, "fsync", [0, 1], "close"),
+        (1, "pwrite64", [1], ["copy"]),
+        # A rank that has no work in a phase is missed in the next, unless it stops before it has said so.
+        (0, "fallocate", [2], ["skeleton", "chunks"]),
+        (0, "fsync", [1], ["close", "copy"]),
+        (0, "renameat2", [1], ["publish"]),
+        # Rank 0 may stop before the others have heard that the phase before is over.
+        (0, "fsync", [0], ["chunks", "close"]),
+        (0, "fsync", [0, 1], ["chunks", "close"]),
     ],
 )
-def test_a_stopped_rank_is_named_by_the_lowest_that_runs(folder, holder, call, stopped, phase):
+def test_a_stopped_rank_is_named_by_the_lowest_that_runs(folder, holder, call, stopped, phases):
     parts = contiguous(folder)
     arguments = ["merge", *parts, "-o", folder / "out.h5", "--timeout", 4, "--json"]
     with held_at(folder, call, arguments, 4, holder, seconds=2) as (_, processes, finish):
-        # The other ranks may still be in the phase before, and need a moment to reach the holder's.
-        time.sleep(0.7)
         for rank in stopped:
             os.kill(processes[rank], signal.SIGSTOP)
         done = finish()
     [message] = errors(done)
-    assert done.returncode == OUTPUT and f"rank {stopped[0]} ({HOST}) is stuck in the {phase} phase" in message
+    assert done.returncode == OUTPUT
+    assert any(f"rank {stopped[0]} ({HOST}) is stuck in the {phase} phase" in message for phase in phases), message
     assert json.JSONDecoder().raw_decode(done.stdout)[0]["exit_code"] == OUTPUT
-    if phase == "publish":
+    if phases == ["publish"]:
         assert_same(read(folder / "out.h5", "x"), ARRAY)
         (folder / "out.h5").unlink()
     assert set(folder.iterdir()) == set(parts)
@@ -179,6 +185,7 @@ def test_a_rank_that_stops_among_its_own_sets_leaves_no_file(folder):
 
 def test_a_job_that_is_suspended_as_a_whole_goes_on(folder):
     with held_at(folder, "fallocate", ["merge", *contiguous(folder), "--timeout", 2]) as (_, processes, finish):
+        # Nothing happens in a suspended job, so only time shows that the pause is longer than the timeout.
         for action, pause in [(signal.SIGSTOP, 3), (signal.SIGCONT, 0)]:
             for process in processes:
                 os.kill(process, action)
@@ -226,7 +233,7 @@ def test_a_slow_rank_is_not_stuck_and_the_others_sleep(folder):
             return sum(int(field[11]) + int(field[12]) for field in fields) / os.sysconf("SC_CLK_TCK")
 
         before = seconds_used()
-        time.sleep(2)
+        wait_for(lambda: len(faults.calls(folder.parent / "log")) >= 3)
         assert seconds_used() - before < 0.4
         done = finish()
     assert done.returncode == 0, done.stderr
