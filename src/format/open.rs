@@ -52,6 +52,12 @@ impl OpenDataset {
         }
     }
 
+    /// As [`Self::read`], with our own code in place of libhdf5's where that is faster.
+    pub fn read_tuned(&self, region: &Region, unreadable: Unreadable) -> Result<Data> {
+        let Self::Hdf5(dataset) = self else { return self.read(region, unreadable) };
+        dataset.read_tuned(region).map_err(|cause| dataset.file().blame(unreadable(cause)))
+    }
+
     /// As [`Self::read`] for a flat type, into memory of just the size of the cells.
     pub fn read_flat(&self, region: &Region, to: &mut [u8], unreadable: Unreadable) -> Result<()> {
         match self {

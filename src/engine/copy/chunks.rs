@@ -149,7 +149,9 @@ impl Copier<'_> {
         let stored = match packet {
             Packet::Chunk(chunk, bytes) => writer.write_chunk(chunk, bytes).map(|()| bytes.len() as u64),
             Packet::Cells { object, region, cells } => {
-                writer.write_cells(*object, region, cells).map(|()| region.cells())
+                let is_tuned = self.gather.reader.read_path() == ReadPath::Tuned;
+                let write = if is_tuned { Writer::write_cells_tuned } else { Writer::write_cells };
+                write(writer, *object, region, cells).map(|()| region.cells())
             }
         };
         stored.map(|bytes| self.wrote(sink, bytes)).map_err(|cause| self.unwritable(cause))

@@ -55,8 +55,8 @@ impl Copier<'_> {
             sized.map_err(|cause| self.unwritable(cause)).and_then(|()| write(&skeleton.header, 0))?;
             (plan.placed.iter().zip(skeleton.extents).collect_vec(), 0)
         } else {
-            let (writer, offsets) =
-                Writer::create(self.temporary, self.open(true)?.file, tree).map_err(|cause| self.unwritable(cause))?;
+            let (writer, offsets) = Writer::create(self.temporary, self.open(true)?.file, tree, false)
+                .map_err(|cause| self.unwritable(cause))?;
             sys::reserve(&sink.file, super::spans::end(tree, &offsets).max(1))
                 .map_err(|cause| self.unwritable(cause))?;
             let raw_chunks = self.copy_chunks(Team::default(), Some((&writer, &sink)))?;

@@ -306,7 +306,8 @@ impl Reader {
     }
 
     fn read_in_library(&self, source: PartDataset, region: &Region) -> Result<Data> {
-        self.in_library(source)?.read(region, &|cause| {
+        let read = if self.read_path == ReadPath::Tuned { OpenDataset::read_tuned } else { OpenDataset::read };
+        read(&*self.in_library(source)?, region, &|cause| {
             let lacking = source.dataset.creation.filters.iter().find(|filter| !crate::format::has_filter(filter));
             source.unreadable(lacking.map_or_else(
                 || format!("cells {region}: {cause}"),

@@ -28,6 +28,7 @@ mod skeleton;
 mod sources;
 mod space;
 mod storage;
+mod strings;
 mod superblock;
 mod types;
 mod values;

@@ -12,7 +12,8 @@ use hdf5_sys::h5t::H5Tequal;
 use super::backing::DeferredRead;
 use super::handle::{Id, buffer, call, open, to_c};
 use super::references::Targets;
-use super::{Fault, Input, compat, driver, locked, space, types, values};
+use super::strings::Descriptor;
+use super::{Fault, Input, compat, driver, locked, space, strings, types, values};
 use crate::base::error::{Error, Result};
 use crate::model::{Data, Dataset, Datatype, HashMap, Kind, Object, Part, Region, Storage};
 
@@ -132,6 +133,24 @@ impl OpenDataset {
         // SAFETY: `type_id` was built from `datatype`, and the space in memory has the region's cells.
         let cells = unsafe { values::read(&self.datatype, region.cells(), Some(targets), read) };
         cells.map_err(|fault| self.file.input.backing.explain(fault))
+    }
+
+    /// As [`Self::read`], but strings are taken from their heaps by us. Whatever is amiss there is left to libhdf5.
+    pub fn read_tuned(&self, region: &Region) -> Result<Data, Fault> {
+        let are_many_strings =
+            matches!(*self.datatype, Datatype::Text { size: None, .. }) && region.cells() >= strings::FEWEST_STRINGS;
+        if !are_many_strings || !strings::has_descriptors(&self.file.id, &self.id)? {
+            return self.read(region);
+        }
+        let (input, mut descriptors) = (&self.file.input, vec![Descriptor::default(); region.cells() as usize]);
+        let transferred = locked(|| {
+            let (type_id, (in_memory, in_file)) = (strings::descriptor_type()?, space::for_transfer(&self.id, region)?);
+            let to = descriptors.as_mut_ptr().cast();
+            Ok(_ = call!(H5Dread(self.id.0, type_id.0, in_memory.0, in_file.0, H5P_DEFAULT, to)))
+        });
+        transferred.map_err(|fault| input.backing.explain(fault))?;
+        let values = strings::follow(&descriptors, &input.backing, input.base).map_err(|cause| cause.to_string())?;
+        values.map_or_else(|| self.read(region), |values| Ok(Data::Nested(values)))
     }
 
     /// Reads the chunk at `start` as stored, and returns the mask of its skipped filters. `None` if it was never written.

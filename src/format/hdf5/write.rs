@@ -1,5 +1,6 @@
 //! An output file while libhdf5 has it open.
 
+use std::ffi::c_void;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -11,9 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::backing::{Backing, Role};
 use super::handle::{Id, call, check, open, to_c, unchecked};
-use super::{Fault, driver, filters, locked, read, skeleton, space, types, values};
+use super::strings::Packed;
+use super::{Fault, driver, filters, locked, read, skeleton, space, strings, types, values};
 use crate::base::sys;
-use crate::model::{Data, Dataset, Dims, IndexMap, Region, Tree};
+use crate::model::{Data, Dataset, Datatype, Dims, IndexMap, Region, Tree};
 
 const MOST_OPEN_DATASETS: usize = 64;
 
@@ -102,12 +104,29 @@ impl<'a> Writer<'a> {
 
     pub fn write_cells(&self, object: usize, region: &Region, cells: &Data) -> Result<(), Fault> {
         self.with_dataset(object, |id, dataset| {
-            let (type_id, (in_memory, in_file)) = (types::build(&dataset.datatype)?, space::for_transfer(id, region)?);
+            let type_id = types::build(&dataset.datatype)?;
             values::write(&dataset.datatype, cells, region.cells(), &self.file, |from| {
-                filters::without_plugins(|| {
-                    Ok(_ = call!(H5Dwrite(id.0, type_id.0, in_memory.0, in_file.0, H5P_DEFAULT, from)))
-                })
+                write_region(id, &type_id, region, from)
             })
+        })
+    }
+
+    /// As [`Self::write_cells`], but strings are put in heaps by us, outside libhdf5's lock.
+    pub fn write_cells_tuned(&self, object: usize, region: &Region, cells: &Data) -> Result<(), Fault> {
+        // libhdf5 stores a fill value once for each cell, and frees that only if it writes the cell itself.
+        let holds_strings = self.tree.objects[object].dataset().is_some_and(|dataset| {
+            matches!(*dataset.datatype, Datatype::Text { size: None, .. }) && dataset.creation.fill.is_none()
+        });
+        let packed = match cells {
+            Data::Nested(values) if holds_strings && values.len() as u64 == region.cells() => Packed::new(values),
+            _ => None,
+        };
+        let Some(packed) = packed else { return self.write_cells(object, region, cells) };
+        let offset = self.backing.allocate(packed.heaps.len() as u64, 1);
+        self.write_at(offset, &packed.heaps)?;
+        let descriptors = packed.descriptors(offset - self.tree.user_block.len() as u64);
+        self.with_dataset(object, |id, _| {
+            write_region(id, strings::descriptor_type()?, region, descriptors.as_ptr().cast())
         })
     }
 
@@ -142,4 +161,12 @@ impl<'a> Writer<'a> {
         let closed = datasets.try_for_each(Id::close).and_then(|()| self.file.close());
         self.backing.close_output(closed)
     }
+}
+
+/// `from` holds the region's cells, as elements of `type_id`.
+fn write_region(dataset: &Id, type_id: &Id, region: &Region, from: *const c_void) -> Result<(), Fault> {
+    let (in_memory, in_file) = space::for_transfer(dataset, region)?;
+    filters::without_plugins(
+        || Ok(_ = call!(H5Dwrite(dataset.0, type_id.0, in_memory.0, in_file.0, H5P_DEFAULT, from))),
+    )
 }
