@@ -244,7 +244,7 @@ impl Job {
             state.order(Order::Abandon(Error::internal(message)));
         }
         Switchboard::new(self, progress, state).run(&orders, to_pipeline)?;
-        let (result, durations) = ended.recv().map_err(|cause| Error::internal(cause))?;
+        let (result, durations) = ended.recv().map_err(Error::internal)?;
         self.durations = durations?;
         result.map_err(|error| self.or_cancelled(error))
     }
