@@ -248,6 +248,59 @@ def test_other_conventions_and_faulty_sets_are_refused(tmp_path):
     assert "incomplete set" in refusal(tmp_path / "holes.h5", 2, new, INCOMPLETE)
 
 
+@pytest.mark.parametrize(
+    ("convention", "x", "other", "y"),
+    [("generic", "x", "x", "y"), ("roms", "xi_rho", "xi_u", "eta_rho"), ("fms", "xh", "xq", "yh")],
+)
+def test_a_variable_with_two_dimensions_along_one_axis_is_refused(tmp_path, convention, x, other, y):
+    with netCDF4.Dataset(tmp_path / "whole.nc", "w") as file:
+        for name, length in {other: {"roms": 11, "fms": 13}.get(convention), x: 12, y: 20}.items():
+            file.createDimension(name, length)
+            file.createVariable(name, "f8", name)[:] = np.arange(length)
+        file.createVariable("field", "f8", (x, y) if convention == "generic" else (y, x))[:] = 1
+        file.createVariable("covariance", "f8", (x, other))[:] = 2
+    flags = ["--convention", convention]
+    assert "/covariance has two" in refusal(tmp_path / "whole.nc", "2x2", tmp_path / "new", INCONSISTENT, *flags)
+    for part in split(tmp_path / "whole.nc", "1x2", tmp_path / "new", *flags):
+        assert_same(read(part, "covariance"), read(tmp_path / "whole.nc", "covariance"))
+
+
+@pytest.mark.parametrize("name", ["ghost", "region"])
+def test_an_attribute_that_would_be_wrong_in_the_parts_must_be_dropped(tmp_path, name):
+    with h5py.File(tmp_path / "whole.h5", "w") as file:
+        file["u"] = np.arange(120.0).reshape(10, 12)
+        file.attrs[name] = 2 if name == "ghost" else file["u"].regionref[2:9, 3:12]
+    assert f"/@{name}" in refusal(tmp_path / "whole.h5", "2x2", tmp_path / "new", INCONSISTENT)
+    parts = split(tmp_path / "whole.h5", "2x2", tmp_path / "new", "--drop-attr", name)
+    assert_no_h5diff(tmp_path / "whole.h5", merged_again(parts, "whole.h5"), "/u")
+
+
+def test_indices_are_not_parted_from_their_rows(tmp_path):
+    layout = tmp_path / "mesh.toml"
+    rule = '[[datasets]]\nmatch = "{}"\nplacement = "rows"\n'
+    layout.write_text("version = 1\n" + rule.format("points") + rule.format("lines") + 'indices_into = "points"')
+    write_parts(folder_in(tmp_path), 3, lambda part, rank: part.update(points=[rank, rank + 0.5], lines=[[0, 1]]))
+    assert "/lines holds indices" in refusal(tmp_path / "old", 2, tmp_path / "new", INCONSISTENT, "--layout", layout)
+
+
+def test_rows_that_the_merge_joined_are_shared_out_again(tmp_path):
+    parts = write_blocks(tmp_path / "old", {"u": np.ones((8, 8))}, (2, 1))
+    for rank, part in enumerate(parts):
+        with h5py.File(part, "a") as file:
+            file["dust"] = np.arange(3.0) + 3 * rank
+    merge(parts, tmp_path / "dump.h5", "--concat", "dust")
+    parts = split(tmp_path / "dump.h5", 3, tmp_path / "new")
+    assert [read(part, "dust").tolist() for part in parts] == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_new_parts_never_join_those_of_an_earlier_split(tmp_path):
+    whole = netcdf_sets.roms(folder_in(tmp_path), shape=(6, 100)).whole
+    split(whole, "6x2", tmp_path / "new")
+    before = snapshot(tmp_path)
+    assert ".00.nc exists" in run("split", whole, "--ranks", 4, "--output-dir", tmp_path / "new", code=OUTPUT).stderr
+    assert snapshot(tmp_path) == before
+
+
 def test_every_dump_of_a_folder_is_split_and_no_file_is_replaced(tmp_path):
     write_blocks(tmp_path / "old", {"u": np.ones((4, 4))}, (2, 2))
     merge(write_blocks(tmp_path / "other", {"u": np.ones((4, 4))}, (2, 1)), tmp_path / "old/grid.h5")

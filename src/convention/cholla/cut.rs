@@ -81,7 +81,10 @@ impl Cutter for ChollaCutter<'_> {
     fn notes(&self, grid: &[u64]) -> Vec<String> {
         let is_own = self.own_grid(grid.iter().product(), &[]).as_deref() == Some(grid);
         let settings = izip!(AXES, grid).map(|(axis, ranks)| format!("n_proc_{axis}={ranks}")).join(" ");
-        Vec::from_iter((!is_own).then(|| format!("Cholla would choose another grid, so it must be given {settings}")))
+        let other_grid = (!is_own).then(|| format!("Cholla would choose another grid, so it must be given {settings}"));
+        let order_matters = self.whole.parts.is_empty() && grid.iter().filter(|&&ranks| ranks > 1).count() > 1;
+        let order = "ranks count with x fastest; for an early Cholla, which counts with z fastest, split its parts";
+        other_grid.into_iter().chain(order_matters.then(|| order.into())).collect()
     }
 
     fn file_name(&self, _: &[u64], rank: u64) -> String {

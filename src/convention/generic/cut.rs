@@ -9,10 +9,12 @@ use crate::base::names::{self, Numbering};
 use crate::base::words;
 use crate::convention::Placement;
 use crate::convention::cutting::{Cutter, FoundCutter, Share, Whole, even_share};
+use crate::convention::layout::{GHOST, GLOBAL_IDS};
 use crate::model::{Array, Dataset, HashSet, Region, path};
 
 const OFFSET: &str = "global_offset";
 const SHAPE: &str = "global_shape";
+const CONCAT_AXIS: &str = "concat_axis";
 
 struct GenericCutter<'a> {
     whole: &'a Whole<'a>,
@@ -97,6 +99,7 @@ pub fn cutter<'a>(whole: &'a Whole<'a>) -> FoundCutter<'a> {
     if cutter.datasets.iter().all(|dataset| dataset.2 == Role::Copy) {
         return Err(whole.refusal("it has no dataset to cut"));
     }
+    cutter.check_for_old_marks()?;
     let copies = cutter
         .datasets
         .iter()
@@ -123,6 +126,22 @@ impl GenericCutter<'_> {
             None if has_axes && (is_on_grid() || states_shape()) => Role::Block,
             None => Role::Copy,
         }
+    }
+
+    /// Attributes of these names that stay in the whole file would misplace the cells of the new parts.
+    fn check_for_old_marks(&self) -> Result<()> {
+        for &(path, _, role) in self.datasets.iter().filter(|(_, dataset, _)| !dataset.shape.is_empty()) {
+            let nearest = |name: &'static str| {
+                path::ancestors(path).find_map(|bearer| Some((bearer, name, self.whole.file.attribute(bearer, name)?)))
+            };
+            let is_zero = |value: &Array| value.integers().is_some_and(|all| all.iter().all(|&layers| layers == 0));
+            let ghost = nearest(GHOST).filter(|(.., layers)| role == Role::Block && !is_zero(layers));
+            if let Some((bearer, name, _)) = [OFFSET, CONCAT_AXIS, GLOBAL_IDS].into_iter().find_map(nearest).or(ghost) {
+                let error = self.whole.refusal(format_args!("{bearer}@{name} would misplace {path} in the new parts"));
+                return Err(error.hint(format_args!("--drop-attr {name} leaves it out")));
+            }
+        }
+        Ok(())
     }
 
     /// A dataset on another grid is cut evenly by itself.
@@ -193,7 +212,7 @@ impl Cutter for GenericCutter<'_> {
                     let rows = even_share(dataset.shape[axis], ranks.cells(), rank);
                     share.windows.insert(path.into(), dataset.whole().with_axis(axis, rows.start, rows.end));
                     share.dimensions.extend(tree.dimensions.of(path).get(axis).map(|name| (name.clone(), rows)));
-                    share.set_integers(path, "concat_axis", &[axis as u64]);
+                    share.set_integers(path, CONCAT_AXIS, &[axis as u64]);
                 }
                 // Its own global shape would not fit the offset that it inherits.
                 Role::Copy if !dataset.shape.is_empty() && tree.attribute(path, SHAPE).is_some() => {

@@ -29,12 +29,12 @@ impl Convention for Whole {
     }
 }
 
-/// Of the options, only `include` and `exclude` apply: the pieces are in place already.
+/// Of the options, only `include`, `exclude` and `drop_attr` apply: the pieces are in place already.
 pub fn plan(file: &Path, session: &Session) -> Result<(Plan, Option<Provenance>)> {
     let part = scan::one(file)?;
     let record = part.attribute("/", PROVENANCE).map(|value| Provenance::of(value, file)).transpose()?;
-    let Options { include, exclude, .. } = session.options.clone();
-    let options = Options { include, exclude, ..Options::default() };
+    let Options { include, exclude, drop_attr, .. } = session.options.clone();
+    let options = Options { include, exclude, drop_attr, ..Options::default() };
     let context = Context {
         convention: &Whole,
         options: &options,

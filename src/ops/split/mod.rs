@@ -1,5 +1,6 @@
 //! Cuts whole files, or sets of parts, into parts for another number of ranks.
 
+mod refusals;
 mod set;
 mod source;
 mod unpack;

@@ -6,9 +6,10 @@ use std::time::Instant;
 
 use itertools::Itertools;
 
+use super::refusals::{self, in_the_way};
 use super::source::{Dump, Source};
 use super::unpack::unpack;
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, Result};
 use crate::base::options::{Format, Options, Size};
 use crate::base::ranks::Ranks;
 use crate::base::report::{Report, Status};
@@ -47,7 +48,7 @@ impl SetSplit<'_> {
     pub fn run(&self) -> Result<Report> {
         let (started, session, options) = (Instant::now(), self.session, self.session.options);
         progress::check(session.progress)?;
-        let Source { plan, convention, part_names } = self.dump.plan(session)?;
+        let Source { plan, convention, part_names, concat } = self.dump.plan(session)?;
         let plan = conversion::for_new_file(plan, options);
         let report = Provenance::new(&plan, self.dump.name(), session).report(self.dump.name(), Status::Split);
 
@@ -61,7 +62,8 @@ impl SetSplit<'_> {
             .filter(|_| is_in_parts)
             .map(|placed| (plan.path(placed).into(), placed.placement.clone()))
             .collect();
-        let (name, selector) = (&names::file_name(self.dump.name()), &Selector::new(options)?);
+        let (name, selector) =
+            (&names::file_name(self.dump.name()), &Selector::new(&Options { concat, ..options.clone() })?);
         let whole = &Whole {
             file,
             name,
@@ -75,6 +77,8 @@ impl SetSplit<'_> {
         let gather = Gather::new(Arc::new(plan), ReadPath::Tuned, &session.workers);
         let cutter = session.conventions.cutter(&convention, whole, &|path| read_small(&gather, whole, path))?;
         let grid = choose_grid(&*cutter, whole)?;
+        refusals::check_contents(&gather.plan, whole, &*cutter, &grid)?;
+        refusals::check_folder(self.folder, &*cutter, &grid)?;
         let count: u64 = grid.iter().product();
         let paths =
             (0..count).map(|rank| self.folder.join(text::to_path(&cutter.file_name(&grid, rank)))).collect_vec();
@@ -92,10 +96,8 @@ impl SetSplit<'_> {
         Ok(Report { raw_chunks, seconds: started.elapsed().as_secs_f64(), ..report })
     }
 
-    /// Refuses names that are taken, and parts that cannot fit. Returns the size of the cells of all parts.
+    /// Refuses parts that cannot fit. Returns the size of the cells of all parts.
     fn check_room(&self, plan: &Plan, cut: &Cut) -> Result<u64> {
-        let workers = &self.session.workers;
-        workers.for_files(cut.paths, |path| path.symlink_metadata().map_or(Ok(()), |_| Err(in_the_way(path))))?;
         let (mut bytes, mut plain_bytes) = (0_u64, 0_u64);
         let is_plain = |placed: &Placed| plan.sources(placed).iter().all(|source| source.extent().is_some());
         let are_plain = plan.placed.iter().map(is_plain).collect_vec();
@@ -225,9 +227,4 @@ fn read_small(gather: &Gather, whole: &Whole, path: &str) -> Result<Array> {
     }
     let data = gather.read(placed, &dataset.whole(), &mut Scratch::default())?;
     Ok(Array { datatype: dataset.datatype.clone(), shape: Some(dataset.shape.clone()), data })
-}
-
-fn in_the_way(path: &Path) -> Error {
-    let error = Error::new(ErrorKind::Output, format_args!("{} exists, and split replaces no file", path.display()));
-    error.about(path).hint("nothing was written; choose another folder with --output-dir")
 }

@@ -29,6 +29,8 @@ pub struct Source {
     pub convention: String,
     /// The names that its parts have or had.
     pub part_names: Vec<PathBuf>,
+    /// The globs of the datasets that hold rows, by the flags or else by those of the merge.
+    pub concat: Vec<String>,
 }
 
 /// Also returns the deepest folder that holds all inputs.
@@ -83,13 +85,14 @@ impl Dump {
     }
 
     pub fn plan(&self, session: &Session) -> Result<Source> {
+        let mut concat = session.options.concat.clone();
         let file = match self {
             Self::Whole(file) => file,
             Self::Parts(set) => {
                 set.fault.clone().map_or(Ok(()), Err)?;
                 let plan = session.plan(&set.parts, &names::file_name(&set.output), &set.siblings, Team::default())?;
                 session.require_whole(&plan)?;
-                return Ok(Source { convention: plan.convention.into(), plan, part_names: set.parts.clone() });
+                return Ok(Source { convention: plan.convention.into(), plan, part_names: set.parts.clone(), concat });
             }
         };
         let (mut plan, record) = whole::plan(file, session)?;
@@ -104,7 +107,11 @@ impl Dump {
         let recorded = record.as_ref().map(|record| record.convention.clone());
         let convention = session.options.convention.clone().or(recorded);
         let convention = convention.unwrap_or_else(|| session.conventions.of_whole_file(&plan.parts[0]).into());
+        if let Some(record) = record.as_ref().filter(|_| concat.is_empty()) {
+            let globs = record.options.get("concat").and_then(|globs| globs.as_array()).into_iter().flatten();
+            concat.extend(globs.filter_map(|glob| glob.as_str()).map(String::from));
+        }
         let parts = record.iter().flat_map(|record| &record.parts);
-        Ok(Source { plan, convention, part_names: parts.map(|part| text::to_path(&part.name)).collect() })
+        Ok(Source { plan, convention, part_names: parts.map(|part| text::to_path(&part.name)).collect(), concat })
     }
 }
