@@ -131,6 +131,17 @@ def test_a_run_starts_with_its_series_and_their_faults(tmp_path):
     assert series == ["*.h5"] * 3 + ["slice_*.h5"] * 2
 
 
+def test_a_damaged_merged_file_shows_in_the_overview(tmp_path):
+    dumps = [Dump(tmp_path, step) for step in range(3)]
+    run("merge", tmp_path, "--no-sync")
+    dumps[1].output.write_bytes(dumps[1].output.read_bytes()[:500])
+    assert [bool(one["warnings"]) for one in document("inspect", tmp_path)["sets"]] == [False, True, False]
+    for part in dumps[1].parts:
+        part.unlink()
+    overview = run("inspect", tmp_path, code=INCOMPLETE).stdout.split("\n\n")[0]
+    assert "1 fault" in overview and "1.h5: it is cut short" in overview
+
+
 def test_the_overview_counts_a_merged_file_with_holes_as_faulty(tmp_path):
     for dump in Dump(tmp_path, 0), Dump(tmp_path, 1):
         dump.parts[1].unlink()

@@ -48,7 +48,7 @@ def test_one_wrong_file_fails_the_run_and_does_not_stop_it(tmp_path, dumps):
 
 
 def test_what_cannot_be_checked_is_named_even_when_quiet(tmp_path, dumps):
-    Dump(tmp_path / "run", 3), Dump(tmp_path / "run", 4)
+    Dump(tmp_path / "run", 4)
     run("merge", "run/[14].h5.*", "--delete-inputs", cwd=tmp_path)
     run("restore", "run/4.h5", "--rank", "2", cwd=tmp_path)
     for part in dumps[2].parts:
@@ -56,10 +56,18 @@ def test_what_cannot_be_checked_is_named_even_when_quiet(tmp_path, dumps):
     assert run("verify", "run", "-q", cwd=tmp_path).stderr.splitlines() == [
         "warning: run/1.h5: not checked: its parts were deleted",
         f"warning: run/2.h5: not checked: its parts are neither beside it nor in {tmp_path / 'run'}",
-        "warning: run/3.h5: not checked: its parts have not been merged",
         "warning: run/4.h5: not checked: its parts were deleted, except for 1 of 4",
     ]
-    assert run("verify", tmp_path).stderr.endswith("5 sets: 1 verified, 4 not checked\n")
+    assert run("verify", tmp_path).stderr.endswith("4 sets: 1 verified, 3 not checked\n")
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_parts_without_a_merged_file_fail_the_run(tmp_path, dumps, is_whole):
+    dumps[1].output.unlink()
+    if not is_whole:
+        dumps[1].parts[0].unlink()
+    assert statuses(tmp_path, code=INCOMPLETE) == {"0.h5": "verified", "1.h5": "failed", "2.h5": "verified"}
+    assert statuses(tmp_path, "--skip", "1.h5*") == {"0.h5": "verified", "2.h5": "verified"}
 
 
 def test_checking_nothing_is_a_failure(tmp_path):
@@ -124,7 +132,7 @@ def test_a_name_and_flags_of_the_users_choice_need_not_be_repeated(tmp_path):
 
 
 def test_python(tmp_path, dumps):
-    Dump(tmp_path / "run", 3)
+    run("merge", *Dump(tmp_path / "run", 3).parts, "--delete-inputs")
     assert [report.status for report in h5stitch.verify_all(tmp_path)] == ["verified"] * 3 + ["unchecked"]
     spoil(dumps[0].output)
     with pytest.raises(h5stitch.MismatchError) as raised:
@@ -136,4 +144,4 @@ def test_mpi_ranks_share_the_work(tmp_path, dumps):
     Dump(tmp_path / "run", 3)
     spoil(dumps[1].output)
     found = statuses(tmp_path / "run", command=mpirun(3), code=MISMATCH)
-    assert list(found.values()) == ["verified", "failed", "verified", "unchecked"]
+    assert list(found.values()) == ["verified", "failed", "verified", "failed"]

@@ -213,3 +213,29 @@ def test_dimension_scales_place_a_generic_field(tmp_path):
                 part["u"].dims[axis].attach_scale(part[name])
     run("merge", tmp_path, "--vtk")
     assert_drawn_at(shown(tmp_path / "dump.vtkhdf"), "u", places, values.T)
+
+
+def test_packed_coordinates_and_times_are_unpacked_and_unsigned_values_left_out(tmp_path):
+    for path in netcdf_sets.fms(tmp_path / "run", 1).parts:
+        with netcdf_sets.change(path) as part:
+            for name in ("xt", "yt"):
+                first, last = part[name].domain_decomposition[2:]
+                part[name][:] = np.arange(first - 1, last)
+            part["z"][:] = np.arange(3)
+            part["xt"].setncatts({"scale_factor": 0.5, "add_offset": 100.0})
+            part["time"].scale_factor = 2.0
+            part.createVariable("flags", "i1", ["yt", "xt"])._Unsigned = "true"
+    assert "/flags cannot be drawn, since its unsigned" in run("merge", tmp_path / "run", "--vtk").stderr
+    assert [time for time, _ in steps(tmp_path / "run/ocean_1.temp.vtkhdf")] == [20, 22]
+    assert next(steps(tmp_path / "run/ocean_1.temp.vtkhdf"))[1].GetBounds()[:2] == (100, 105.5)
+
+
+def test_views_of_a_replaced_dump_do_not_stay_unnoticed(tmp_path):
+    for step in (1, 2):
+        vorpal_field(tmp_path, step)
+    run("merge", tmp_path, "--vtk")
+    (tmp_path / "wake_edgeE_series.mine.vtkhdf").write_text("mine")
+    vorpal_field(tmp_path, 2, shift=1e-6)
+    assert "wake_edgeE_2.vtkhdf describes an earlier" in run("merge", tmp_path, "--force", "-q").stderr
+    assert "wake_edgeE_series.vtkhdf was removed" in run("merge", tmp_path, "--vtk", "-q").stderr
+    assert views(tmp_path) == ["wake_edgeE_1.vtkhdf", "wake_edgeE_2.vtkhdf", "wake_edgeE_series.mine.vtkhdf"]

@@ -57,8 +57,8 @@ pub enum Command {
     Inspect(Inspect),
     /// Compare a merged file, or every merged file of a run, with its parts, bit for bit
     ///
-    /// In a run, each file that cannot be checked gets a warning. If none can be checked, the command fails. The
-    /// placement flags that a file was merged with need not be repeated.
+    /// In a run, a merged file whose parts are gone gets a warning. The command fails if a set is not merged, or if
+    /// nothing can be checked. The placement flags that a file was merged with need not be repeated.
     #[command(after_help = VERIFY_EXAMPLES)]
     Verify(Verify),
     /// Write deleted parts again, from a merged file and its undo record

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -107,8 +107,8 @@ class Cells(BackendArray):
         support = indexing.IndexingSupport.OUTER_1VECTOR
         is_plain = self.shape == self._dataset.shape
         if is_plain:
-            return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
-        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._read_padded)
+            return read_indexed(key, self.shape, support, self._read)
+        return read_indexed(key, self.shape, indexing.IndexingSupport.BASIC, self._read_padded)
 
     def _read(self, key: tuple[Any, ...]) -> NDArray[Any]:
         return self._converted(self._dataset[(*key, ...)])
@@ -132,6 +132,14 @@ class Cells(BackendArray):
         outer: list[Any] = [slice(None) if isinstance(at, slice) else 0 for at in key[: len(stored)]]
         outer += [*key[len(stored) :], ...]
         return np.asarray(values[tuple(outer)])
+
+
+def read_indexed(
+    key: indexing.ExplicitIndexer, shape: tuple[int, ...], support: indexing.IndexingSupport, read: Callable[..., Any]
+) -> Any:
+    """xarray's adapter, which by itself fails on an empty slice with a negative step."""
+    parts = (slice(0) if isinstance(at, slice) and not range(size)[at] else at for at, size in zip(key.tuple, shape))
+    return indexing.explicit_indexing_adapter(type(key)(tuple(parts)), shape, support, read)
 
 
 def attributes(owner: Object) -> dict[str, Any]:

@@ -16,13 +16,14 @@ import xarray as xr
 from numpy.typing import NDArray
 from xarray.backends import BackendArray
 from xarray.core import indexing
+from xarray.core.utils import equivalent
 
 from . import _native
 from ._calls import call
 from ._errors import Error, IncompleteError, InconsistentError, NotFoundError
 from ._groups import File, with_absolute_paths
 from ._reports import Record
-from ._store import Store
+from ._store import Store, read_indexed
 from ._values import shaped
 
 if TYPE_CHECKING:
@@ -32,7 +33,9 @@ if TYPE_CHECKING:
 # An open set may keep 32 MiB of decoded chunks, so only a few dumps stay open.
 _OPEN_DUMPS = 16
 # Values that differ in one of these attributes cannot be put into one array.
-_MEANING = ("units", "calendar", "scale_factor", "add_offset")
+_MEANING = ("units", "calendar", "scale_factor", "add_offset", "_FillValue", "missing_value")
+# This much of a variable's encoding limits the values that to_netcdf can write with it.
+_RANGE = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 # Threads that want the same dump wait for one of them to prove it.
 _LOCKS = [threading.RLock() for _ in range(_OPEN_DUMPS)]
 
@@ -91,14 +94,30 @@ class Timeline:
     def __init__(self, series: Series, options: Options, decoders: Mapping[str, Any]) -> None:
         options = with_absolute_paths(options)
         entries = series._found.timeline(call([], options))
-        self.dumps = [Dump(found, options, decoders) for found, _ in entries]
-        self.model = _first_whole(self.dumps)
         clocks = [clock for _, clock in entries]
         self.clocks = [clock if isinstance(clock, Record) else None for clock in clocks]
+        self.stated = [
+            np.ravel(np.asarray(shaped(*clock.times))) if clock and clock.times else None for clock in self.clocks
+        ]
+        decoders = self._with_one_type_of_date(decoders)
+        self.dumps = [Dump(found, options, decoders) for found, _ in entries]
+        self.model = _first_whole(self.dumps)
         records = next((clock.records for clock in self.clocks if clock and clock.records), None)
         self.has_records = records is not None
         self.dimension: str = records[0] if records else "time"
         self.counts = [self._count(dump, clock) for dump, clock in zip(self.dumps, clocks)]
+
+    def _with_one_type_of_date(self, decoders: Mapping[str, Any]) -> Mapping[str, Any]:
+        """xarray turns to cftime for dates that NumPy cannot hold, as after 2262. Then all dumps must do so."""
+        dated = [
+            xr.Variable("run", own, _meaning(clock))
+            for clock, own in zip(self.clocks, self.stated)
+            if own is not None and own.size and " since " in _meaning(clock).get("units", "")
+        ]
+        if not dated or decoders.get("decode_times", True) is not True or decoders.get("use_cftime") is not None:
+            return decoders
+        kinds = {xr.coders.CFDatetimeCoder().decode(end).values.dtype.kind for end in (dated[0], dated[-1])}
+        return {**decoders, "decode_times": xr.coders.CFDatetimeCoder(use_cftime=True)} if len(kinds) > 1 else decoders
 
     def _count(self, dump: Dump, clock: Record | Error) -> int:
         if isinstance(clock, Error):
@@ -123,7 +142,10 @@ class Timeline:
         moving = self._moving(group, on_axes)
         fixed = {name: axis.load() for name, axis in on_axes.items() if name not in {*moving, self.dimension}}
         times = self._times(store) if self.dimension in on_axes or not self.has_records else None
-        joint = Joint(self.dumps, group, self.dimension, np.cumsum([0, *self.counts]), fixed, times)
+        instants = [None if self.has_records or own is None else float(own[0]) for own in self.stated]
+        joint = Joint(self.dumps, group, self.dimension, np.cumsum([0, *self.counts]), fixed, times, instants)
+        if times is not None:
+            joint.warn_of_disorder(times.values)
         variables: dict[Hashable, xr.Variable] = {}
         for name, variable in model.variables.items():
             if name in fixed or (self.has_records and self.dimension not in variable.dims):
@@ -145,7 +167,7 @@ class Timeline:
 
     def _times(self, store: Store) -> xr.Variable | None:
         """`None` if the times must be read from the proved dumps."""
-        stated = [clock and clock.times and np.ravel(shaped(*clock.times)) for clock in self.clocks]  # type: ignore[arg-type]
+        stated = self.stated
         if self.has_records and any(own is None or len(own) != count for own, count in zip(stated, self.counts)):
             return None
         if all(own is None for own in stated):
@@ -153,12 +175,8 @@ class Timeline:
             return xr.Variable(self.dimension, range(len(numbers)) if None in numbers else numbers)
         raw = store.get_variables().get(self.dimension)
         decoders = {name: value for name, value in self.model.decoders.items() if name != "drop_variables"}
-
-        def meaning(entry: tuple[Record | None, Any]) -> dict[str, str]:
-            return {name: entry[0][name] for name in ("units", "calendar") if entry[0] and entry[0][name]}
-
         runs = []
-        for attrs, entries in itertools.groupby(zip(self.clocks, stated), meaning):
+        for attrs, entries in itertools.groupby(zip(self.clocks, stated), lambda entry: _meaning(entry[0])):
             values = np.concatenate([[np.nan] if own is None else own for _, own in entries])
             run = xr.Variable("run", values, attrs if raw is None else raw.attrs | attrs)
             runs.append(xr.decode_cf(xr.Dataset({self.dimension: run}), **decoders).variables[self.dimension])
@@ -166,6 +184,10 @@ class Timeline:
             raise InconsistentError(f"the dumps count {self.dimension} in different units, so it must be decoded")
         values = np.concatenate([run.values for run in runs])
         return xr.Variable(self.dimension, values, runs[0].attrs, runs[0].encoding)
+
+
+def _meaning(clock: Record | None) -> dict[str, str]:
+    return {name: clock[name] for name in ("units", "calendar") if clock and clock[name]}
 
 
 def _first_whole(dumps: Iterable[Dump]) -> Dump:
@@ -192,10 +214,25 @@ class Joint:
     fixed: dict[Hashable, xr.Variable]
     """The coordinates that all dumps must share."""
     times: xr.Variable | None
+    instants: list[float | None]
+    """The time that each dump without records stated when the series was opened."""
+
+    def warn_of_disorder(self, times: NDArray[Any]) -> None:
+        """A restart from an earlier checkpoint writes some times again, and a mean over time would count them twice."""
+        for record in np.flatnonzero(times[1:] <= times[:-1])[:1] + 1:
+            dump = self.dumps[np.searchsorted(self.starts, record, side="right") - 1]
+            warnings.warn(
+                f"{self.dimension} does not increase at {times[record]} in {dump.found.path()}; "
+                f".drop_duplicates({self.dimension!r}, keep='last').sortby({self.dimension!r}) keeps each time once",
+                stacklevel=2,
+            )
 
     def variable(self, name: Hashable, model: xr.Variable) -> xr.Variable:
         cells = JoinedCells(self, name, model)
         encoding = {key: value for key, value in model.encoding.items() if key not in ("source", "original_shape")}
+        # Later dumps may hold values that the first one's packing or string length cannot.
+        if len(self.dumps) > 1 and (cells.dtype != model.dtype or {"scale_factor", "add_offset"} & encoding.keys()):
+            encoding = {key: value for key, value in encoding.items() if key not in _RANGE}
         preferred = encoding["preferred_chunks"] = dict(encoding.get("preferred_chunks", {}))
         # No dask chunk spans two dumps.
         if preferred.get(self.dimension) != 1:
@@ -207,7 +244,10 @@ class Joint:
     def checked(self, index: int, dims: Iterable[Hashable]) -> xr.Dataset:
         """The group in one dump, if that lies on these dimensions where the series does."""
         dump, (start, stop) = self.dumps[index], self.starts[index : index + 2]
-        dataset = dump.group(self.group)[1]
+        store, dataset = dump.group(self.group)
+        then, now = self.instants[index], store.geometry.time
+        if then is not None and now is not None and not equivalent(then, now):
+            raise IncompleteError(f"the time of {dump.found.path()} has changed since the series was opened")
         for name in self.fixed.keys() & dims:
             if name not in dataset.variables or not dataset.variables[name].equals(self.fixed[name]):
                 raise dump.unlike(f"it has other coordinates along {name}")
@@ -230,10 +270,12 @@ class JoinedCells(BackendArray):
         self._own_dims = model.dims
         self.dims = model.dims if joint.dimension in model.dims else (joint.dimension, *model.dims)
         self.shape = tuple(self._sizes.get(dim, int(joint.starts[-1])) for dim in self.dims)
-        self.dtype = model.dtype
+        # Each dump may have strings of another length, unless that is a dimension, as for netCDF's characters.
+        is_text = model.dtype.kind in "SU" and "char_dim_name" not in model.encoding
+        self.dtype = np.dtype(object) if is_text and len(joint.dumps) > 1 else model.dtype
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
-        read = functools.partial(indexing.explicit_indexing_adapter, key, self.shape, indexing.IndexingSupport.OUTER)
+        read = functools.partial(read_indexed, key, self.shape, indexing.IndexingSupport.OUTER)
         try:
             return read(self._read)
         except IncompleteError as error:
@@ -277,7 +319,7 @@ class JoinedCells(BackendArray):
         if not np.can_cast(variable.dtype, self.dtype):
             raise dump.unlike(f"its {name} holds {variable.dtype}, not {self.dtype}")
         for key, expected in self._meaning.items():
-            if not np.array_equal(variable.attrs.get(key), expected):  # type: ignore[arg-type]
+            if not equivalent(variable.attrs.get(key), expected):
                 raise dump.unlike(f"its {name} has the {key} {variable.attrs.get(key)!r}, not {expected!r}")
         return variable
 

@@ -14,7 +14,7 @@ mod plain;
 use serde::Serialize;
 
 use super::vizschema;
-use crate::model::{HashMap, IndexMap, Part};
+use crate::model::{HashMap, IndexMap, Part, Tree};
 
 /// The names of the directions in space.
 pub const DIRECTIONS: [&str; 3] = ["x", "y", "z"];
@@ -149,6 +149,6 @@ impl Geometry {
 }
 
 /// An attribute that holds one number.
-pub fn number(file: &Part, object: &str, name: &str) -> Option<f64> {
+pub fn number(file: &Tree, object: &str, name: &str) -> Option<f64> {
     <[f64; 1]>::try_from(file.attribute(object, name)?.floats()?).ok().map(|[number]| number)
 }

@@ -83,6 +83,8 @@ fn obstacle(file: &Part, variable: &str) -> Option<&'static str> {
         Some("its grid is curvilinear")
     } else if has_other("scale_factor", 1.0) || has_other("add_offset", 0.0) {
         Some("its values are packed with scale_factor or add_offset")
+    } else if file.text(variable, "_Unsigned").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+        Some("its unsigned values are stored as signed ones")
     } else {
         None
     }

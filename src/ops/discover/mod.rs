@@ -1,6 +1,7 @@
 //! Finds the sets among the inputs, and names their outputs.
 
 mod clocks;
+mod damaged;
 mod evidence;
 mod family;
 mod finished;
@@ -17,6 +18,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 pub use clocks::is_clock;
+pub use damaged::damaged_files;
 pub use inputs::Listing;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};

@@ -139,10 +139,13 @@ pub fn inspect(
 ) -> Result<Vec<Inspection>> {
     options.check_for(Operation::Inspect)?;
     let (inputs, session) = (crate::ops::paths(inputs), Session::new(options, progress)?);
-    let run = discover::find_sets(&inputs, &session)?;
+    let mut run = discover::find_sets(&inputs, &session)?;
     let (series, sets) = if run.sets.len() == run.stray_parts {
         (vec![None], vec![discover::named_set(&inputs, &session)?])
     } else {
+        let damaged = discover::damaged_files(&run, &session)?;
+        run.passed_over.retain(|file| damaged.iter().all(|set| set.output != *file));
+        run.sets.extend(damaged);
         progress.passed_over(&run.passed_over);
         (overview::series_names(&run.sets, &run.root, &session), run.sets)
     };
@@ -163,7 +166,10 @@ impl Inspection {
 
     /// Fills in as much as can be known, even if it then returns an error.
     fn examine(&mut self, set: &FoundSet, session: &Session) -> Result<()> {
-        self.provenance = Provenance::read(&set.output).ok().flatten();
+        let record = Provenance::read(&set.output);
+        let damage = record.as_ref().err().filter(|_| set.output.is_file());
+        let damage = damage.map(|error| format!("only the parts hold its data: {}", error.message()));
+        self.provenance = record.ok().flatten();
         let is_left = |part: &&PathBuf| self.provenance.is_none() || part.exists();
         let parts = set.parts.iter().filter(is_left).cloned().collect_vec();
         self.parts = parts.iter().map(|path| PartSummary { path: path.clone(), rank: None }).collect();
@@ -182,6 +188,7 @@ impl Inspection {
         let plan = format::conversion::for_new_file(plan, session.options);
         let storable = Output::new(&plan, session.options, 0);
         self.describe(&plan, storable.as_ref().ok());
+        self.warnings.extend(damage);
         let plan = Arc::new(plan);
         if session.options.check_ghosts {
             self.ghosts = Some(ghosts::check(&plan, session)?);

@@ -59,7 +59,7 @@ impl SetMerge<'_> {
                 let report = Report { seconds: started.elapsed().as_secs_f64(), ..result? };
                 return match self.session.options.vtk {
                     true => self.team.lead(Phase::Publish, || vtk::add_to_file(report, self.session)),
-                    false => Ok(report),
+                    false => Ok(vtk::warn_of_earlier_view(report)),
                 };
             }
         }

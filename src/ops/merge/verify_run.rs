@@ -13,9 +13,8 @@ use crate::base::progress::{self, Progress};
 use crate::base::report::{Outcome, Report, Status};
 use crate::base::team::{Phase, Team};
 use crate::base::text;
-use crate::format::{Signature, signature};
 use crate::model::HashSet;
-use crate::ops::discover::{self, FoundRun, FoundSet, Skip};
+use crate::ops::discover::{self, FoundSet};
 use crate::ops::provenance::{self, Provenance};
 use crate::ops::session::Session;
 use crate::ops::undo::Shelf;
@@ -59,9 +58,7 @@ pub fn verify_all(inputs: &[PathBuf], options: &Options, progress: &dyn Progress
                 Ok(Report { warnings: vec![format!("not checked: {reason}")], notes: Vec::new(), ..*report })
             }
             // A call that has compared nothing must not pass for a success.
-            Action::Leave { reason, .. } => {
-                Err(Error::incomplete(format_args!("{} cannot be checked: {reason}", merged.display())).about(&merged))
-            }
+            Action::Leave { reason, .. } => Err(cannot_be_checked(&merged, &reason)),
             Action::Fail(error) => Err(error),
         };
         let outcome = Outcome { output: merged, result };
@@ -74,7 +71,7 @@ pub fn verify_all(inputs: &[PathBuf], options: &Options, progress: &dyn Progress
 impl Agenda {
     fn new(inputs: &[PathBuf], session: &Session) -> Result<Self> {
         let run = discover::find_sets(inputs, session)?;
-        let damaged = damaged_files(&run, session)?;
+        let damaged = discover::damaged_files(&run, session)?;
         let examine = |set: &FoundSet| progress::check(session.progress).map(|()| action_for_merged_file(set));
         let actions = session.workers.for_files(&run.sets, examine)?;
 
@@ -85,37 +82,20 @@ impl Agenda {
             _ => &[],
         });
         let accounted: HashSet<PathBuf> =
-            compared.chain(damaged.iter().map(|task| &task.merged)).map(|file| real.path(file)).collect();
+            compared.chain(damaged.iter().map(|set| &set.output)).map(|file| real.path(file)).collect();
         let mut is_accounted = |file: &PathBuf| accounted.contains(&real.path(file));
-        let mut tasks = damaged;
+        let fail = |set: &FoundSet| Task { merged: set.output.clone(), action: Action::Fail(why_unchecked(set)) };
+        let mut tasks = damaged.iter().map(fail).collect_vec();
         for (set, action) in run.sets.iter().zip(actions) {
             // The set of a stray part has that file in place of an output.
             let files = if set.parts.is_empty() { std::slice::from_ref(&set.output) } else { &set.parts };
-            let action = action.or_else(|| (!files.iter().all(&mut is_accounted)).then(|| action_for_parts(set)));
+            let action =
+                action.or_else(|| (!files.iter().all(&mut is_accounted)).then(|| Action::Fail(why_unchecked(set))));
             tasks.extend(action.map(|action| Task { merged: set.output.clone(), action }));
         }
         tasks.sort_by_cached_key(|task| names::natural_order(&task.merged));
         Ok(Self { tasks, passed_over: run.passed_over.into_iter().filter(|file| !is_accounted(file)).collect() })
     }
-}
-
-/// The files in no set that cannot be read. Each may be a merged file, and the only copy of its data.
-fn damaged_files(run: &FoundRun, session: &Session) -> Result<Vec<Task>> {
-    let (real, mut skip) = (&mut RealFolders::default(), Skip::new(&session.options.skip)?);
-    let in_sets: HashSet<PathBuf> =
-        run.sets.iter().flat_map(|set| set.parts.iter().chain([&set.output])).map(|file| real.path(file)).collect();
-    let others = run.files.iter().filter(|file| !in_sets.contains(&real.path(file)) && !skip.matches(file));
-    let examine = |&file: &&PathBuf| {
-        progress::check(session.progress)?;
-        let may_be_merged = |_: &Error| {
-            signature(file) != Signature::Other
-                || file.extension().is_some_and(|extension| names::is_extension(&extension.to_string_lossy()))
-                || Shelf::has_record_named_after(file)
-        };
-        let error = Provenance::read(file).err().filter(may_be_merged);
-        Ok(error.map(|error| Task { merged: file.clone(), action: Action::Fail(error) }))
-    };
-    Ok(session.workers.for_files(&others.collect_vec(), examine)?.into_iter().flatten().collect())
 }
 
 /// `None` if the set has no file that h5stitch may have merged.
@@ -140,14 +120,19 @@ fn action_for_merged_file(set: &FoundSet) -> Option<Action> {
     Some(Action::Leave { reason, report: record.report(&set.output, Status::Unchecked).into() })
 }
 
-fn action_for_parts(set: &FoundSet) -> Action {
+/// Parts that no merged file holds are the only copy of their data. A script that deletes the parts of a run once it is
+/// verified must stop at them.
+fn why_unchecked(set: &FoundSet) -> Error {
     let reason = match &set.fault {
-        Some(fault) => return Action::Fail(fault.clone()),
+        Some(fault) => return fault.clone(),
         None if set.output.exists() => "it exists, but h5stitch did not merge it",
         None => "its parts have not been merged",
     };
-    let report = Report { parts: set.parts.len(), ..Report::empty(&set.output, Status::Unchecked) };
-    Action::Leave { reason: reason.into(), report: report.into() }
+    cannot_be_checked(&set.output, reason).hint("merge the set, or leave it out with --skip")
+}
+
+fn cannot_be_checked(merged: &Path, reason: &str) -> Error {
+    Error::incomplete(format_args!("{} cannot be checked: {reason}", merged.display())).about(merged)
 }
 
 /// The parts that lie with the merged file come first, so that a copy of a run is not checked against the original.

@@ -2,7 +2,7 @@
 
 use super::{Coordinates, NamedAxis, Set};
 use crate::base::error::{Error, Result};
-use crate::convention::geometry::Time;
+use crate::convention::geometry::{Time, number};
 
 impl Set {
     /// The coordinate of each index of an axis. `None` unless the file states numbers for all of them.
@@ -30,19 +30,26 @@ impl Set {
         }
     }
 
-    /// The time of the dump, if it states one and has no records.
+    /// The time of the dump as it is stored, if it states one and has no records.
     ///
     /// # Errors
     /// If the dataset that holds it cannot be read.
     pub fn time(&self) -> Result<Option<f64>> {
         match &self.geometry().time {
             Time::Stated(time) => Ok(Some(*time)),
-            Time::Stored(path) => Ok(self.numbers(path)?.first().copied()),
+            Time::Stored(path) => Ok(self.stored_numbers(path)?.first().copied()),
             Time::Unknown | Time::Records { .. } => Ok(None),
         }
     }
 
+    /// The values of a coordinate variable, unpacked as CF prescribes.
     pub(crate) fn numbers(&self, path: &str) -> Result<Vec<f64>> {
+        let stated = |name| number(self.tree(), path, name);
+        let (scale, offset) = (stated("scale_factor").unwrap_or(1.0), stated("add_offset").unwrap_or(0.0));
+        Ok(self.stored_numbers(path)?.into_iter().map(|stored| stored * scale + offset).collect())
+    }
+
+    fn stored_numbers(&self, path: &str) -> Result<Vec<f64>> {
         self.dataset(path)?.read(&[], &())?.numbers()
     }
 }

@@ -165,11 +165,17 @@ pub fn find_dumps(inputs: &[PathBuf], session: &Session) -> Result<(Vec<Dump>, P
 pub fn only_dump(inputs: &[PathBuf], session: &Session) -> Option<Dump> {
     match (find_dumps(inputs, session), inputs) {
         (Ok((dumps, _)), _) => dumps.into_iter().exactly_one().ok(),
-        (Err(_), [absent]) => {
-            let (dumps, _) = find_dumps(&[names::folder_of(absent).to_owned()], session).ok()?;
-            let wanted = RealFolders::default().path(absent);
-            dumps.into_iter().find(|dump| dump.path() == wanted)
-        }
+        (Err(_), [_]) => named_dumps(inputs, session)?.0.pop(),
         (Err(_), _) => None,
     }
+}
+
+/// As [`find_dumps`], if each input is the name that a merged file has or will have.
+pub fn named_dumps(inputs: &[PathBuf], session: &Session) -> Option<(Vec<Dump>, PathBuf)> {
+    let folders = inputs.iter().map(|input| names::folder_of(input).to_owned()).unique().collect_vec();
+    let (mut dumps, root) = find_dumps(&folders, session).ok()?;
+    let real = &mut RealFolders::default();
+    let mut wanted: HashSet<PathBuf> = inputs.iter().map(|input| real.path(input)).collect();
+    dumps.retain(|dump| wanted.remove(dump.path()));
+    wanted.is_empty().then_some((dumps, root))
 }

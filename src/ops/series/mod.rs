@@ -47,7 +47,12 @@ pub fn series(
 ) -> Result<Vec<Series>> {
     options.check_for(Operation::Open)?;
     let session = Session::new(options, progress)?;
-    let (dumps, folder) = find_dumps(&crate::ops::paths(inputs), &session)?;
+    let inputs = crate::ops::paths(inputs);
+    let (dumps, folder) = match find_dumps(&inputs, &session) {
+        // A selection from the dumps of a series may name some that are not merged yet.
+        Err(error) if inputs.len() > 1 => dump::named_dumps(&inputs, &session).ok_or(error)?,
+        found => found?,
+    };
     Ok(group(dumps, &folder, &session))
 }
 

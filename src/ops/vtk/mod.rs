@@ -29,6 +29,8 @@ use crate::ops::session::Session;
 struct Remarks {
     notes: Vec<String>,
     warnings: Vec<String>,
+    /// The names of the views that were written.
+    written: Vec<String>,
 }
 
 impl Remarks {
@@ -83,7 +85,33 @@ pub fn add_to_run(mut outcomes: Vec<Outcome>, session: &Session) -> Vec<Outcome>
     outcomes
 }
 
+/// A view holds the coordinates, sizes and times of its file, so it does not follow when a merge replaces that.
+pub fn warn_of_earlier_view(mut report: Report) -> Report {
+    let name = names::file_name(&report.output);
+    let view = view_name(&name, None);
+    if report.status == Status::Merged && shows(&report.output.with_file_name(text::to_path(&view)), &name) {
+        report.warnings.push(format!("{view} describes an earlier {name}; run again with --vtk"));
+    }
+    report
+}
+
 fn add_to_series(series: &Series, session: &Session) -> Result<Remarks> {
+    let name = names::file_name(&text::to_path(&series.name));
+    let folder = names::common_folder(series.dumps.iter().map(|dump| names::folder_of(dump.path()).to_owned()));
+    let mut remarks = write_series(series, &name, &folder, session)?;
+    // An earlier view that was not replaced would show today's cells at the places and times of their predecessors.
+    for path in std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let own_name = names::file_name(&path);
+        let is_named_alike = own_name.ends_with(".vtkhdf") && own_name.starts_with(&view_stem(&name));
+        if is_named_alike && !remarks.written.contains(&own_name) && shows(&path, &name) {
+            std::fs::remove_file(&path).map_err(|cause| Error::unwritable(&path, cause))?;
+            remarks.warnings.push(format!("{own_name} was removed, since it no longer shows its series"));
+        }
+    }
+    Ok(remarks)
+}
+
+fn write_series(series: &Series, name: &str, folder: &Path, session: &Session) -> Result<Remarks> {
     let (mut dumps, mut remarks, mut units) = (Vec::new(), Remarks::default(), Vec::new());
     for (position, (dump, clock)) in series.timeline_in(session)?.into_iter().enumerate() {
         progress::check(session.progress)?;
@@ -99,8 +127,7 @@ fn add_to_series(series: &Series, session: &Session) -> Result<Remarks> {
     let are_in_order =
         times.clone().all(Option::is_some) && times.tuple_windows().all(|(earlier, later)| earlier < later);
     if are_in_order && units.iter().all_equal() {
-        let folder = names::common_folder(dumps.iter().map(|(file, _)| names::folder_of(file).to_owned()));
-        write_all(&names::file_name(&text::to_path(&series.name)), &folder, &dumps, &mut remarks, session)?;
+        write_all(name, folder, &dumps, &mut remarks, session)?;
     } else if dumps.iter().any(|(_, scenes)| !scenes.all.is_empty()) {
         remarks
             .warnings
@@ -128,7 +155,6 @@ fn write_all(
     let relative = |file: &Path| text::from_path(file.strip_prefix(folder).unwrap_or(file));
     let scenes: Vec<&Scene> =
         dumps.iter().flat_map(|(_, scenes)| &scenes.all).unique_by(|scene| &scene.label).collect();
-    let mut written = Vec::new();
     for &model in &scenes {
         let shots = dumps.iter().map(|(file, scenes)| Shot {
             file: relative(file.as_ref()),
@@ -140,34 +166,38 @@ fn write_all(
         let path = folder.join(text::to_path(&own_name));
         match layout::view(model, &shots.collect_vec()) {
             Err(cause) => remarks.warnings.push(format!("{own_name} was not written: {cause}")),
-            Ok(_) if !session.options.force && is_foreign(&path, name) => remarks
+            Ok(_) if !session.options.force && path.symlink_metadata().is_ok() && !shows(&path, name) => remarks
                 .warnings
                 .push(format!("{own_name} was not written: another file has that name; --force replaces it")),
             Ok(mut view) => {
                 view.annotate("/", VIEW_OF, Array::from_text(name));
                 publish(&view, &path, files, session)?;
-                written.push(own_name);
+                remarks.written.push(own_name);
             }
         }
     }
+    let written = &remarks.written;
     remarks.notes.extend((!written.is_empty()).then(|| format!("ParaView opens {}", words::listed(written.iter()))));
     Ok(())
 }
 
 /// `0.vtkhdf` for `0.h5`, `E_series.vtkhdf` for `E_*.h5`, and `snap.PartType1.vtkhdf` with a label.
 fn view_name(source: &str, label: Option<&str>) -> String {
-    let stem = source.rsplit_once('.').filter(|(_, end)| names::is_extension(end)).map_or(source, |(stem, _)| stem);
-    let stem = match stem.find('*').zip(stem.rfind('*')) {
-        Some((first, last)) => format!("{}series{}", &stem[..first], &stem[last + 1..]),
-        None => stem.to_owned(),
-    };
-    [Some(stem.as_str()), label, Some("vtkhdf")].into_iter().flatten().join(".")
+    [Some(view_stem(source).as_str()), label, Some("vtkhdf")].into_iter().flatten().join(".")
 }
 
-/// Whether something is there that is not an earlier view of the same file or series.
-fn is_foreign(path: &Path, source: &str) -> bool {
+fn view_stem(source: &str) -> String {
+    let stem = source.rsplit_once('.').filter(|(_, end)| names::is_extension(end)).map_or(source, |(stem, _)| stem);
+    match stem.find('*').zip(stem.rfind('*')) {
+        Some((first, last)) => format!("{}series{}", &stem[..first], &stem[last + 1..]),
+        None => stem.to_owned(),
+    }
+}
+
+/// Whether `path` is a view of the file or series of this name.
+fn shows(path: &Path, source: &str) -> bool {
     let shown = || format::root_attribute(path, VIEW_OF).ok()??.text();
-    path.symlink_metadata().is_ok() && shown().as_deref() != Some(source)
+    path.is_file() && shown().as_deref() == Some(source)
 }
 
 fn publish<'a>(view: &View, path: &Path, sources: impl Iterator<Item = &'a Path>, session: &Session) -> Result<()> {

@@ -91,9 +91,13 @@ impl Scenes {
 }
 
 fn times(set: &Set) -> Result<Vec<Option<f64>>> {
-    let Time::Records { count, times, .. } = &set.geometry().time else { return Ok(vec![set.time()?]) };
-    let stated = times.as_ref().map(|path| set.numbers(path)).transpose()?.unwrap_or_default();
-    Ok((0..*count as usize).map(|record| stated.get(record).copied()).collect())
+    let (count, times) = match &set.geometry().time {
+        Time::Records { count, times, .. } => (*count, times.as_ref()),
+        Time::Stored(path) => (1, Some(path)),
+        Time::Stated(_) | Time::Unknown => return Ok(vec![set.time()?]),
+    };
+    let stated = times.map(|path| set.numbers(path)).transpose()?.unwrap_or_default();
+    Ok((0..count as usize).map(|record| stated.get(record).copied()).collect())
 }
 
 impl Scene {
