@@ -1,7 +1,11 @@
 //! How each code records where its pieces belong.
 //!
-//! A convention looks at scanned parts and writes a [`Recipe`]. It touches no file, and no later stage knows which
-//! code wrote the parts. The plan proves what is common to all: ranks, types, coverage and equal attributes.
+//! A convention looks at scanned parts and writes a [`Recipe`]. It touches no file, and neither the plan nor the engine
+//! knows which code wrote the parts. The plan proves what is common to all: ranks, types, coverage and equal
+//! attributes.
+//!
+//! A code may also have a cutter for `split`, and a module in `geometry`. The forms of its file names are not here, but
+//! in `base::names` and `ops::discover`.
 
 mod carpet;
 mod cholla;

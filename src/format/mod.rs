@@ -6,6 +6,9 @@
 //! | Be scanned | A [`Tree`](crate::model::Tree) that says where the bytes of each dataset lie |
 //! | Be verified | An [`OpenFile`], which finds the values without the offsets of the scan |
 //! | Be written | The storage of an [`Output`], and a [`Writer`] or a header for all that is not plain bytes at an offset |
+//!
+//! Formats share no trait. Each is a case of `Signature` and `Opened`, which are in `hdf5::input`, and of the enums in
+//! `open`. The plan, the copy and some operations also tell them apart, by `Signature` or by `Tree::classic`.
 
 mod classic;
 pub mod conversion;

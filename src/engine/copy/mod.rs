@@ -1,4 +1,7 @@
-//! Writes a planned set into a file. For HDF5 that is the skeleton, then what libhdf5 has to place, then the contiguous data.
+//! Writes a planned set into one file or, through `scatter`, into the parts of a split.
+//!
+//! An HDF5 file gets its skeleton, then what libhdf5 has to place, then the contiguous data. A classic netCDF file is
+//! written from front to back.
 
 mod chunks;
 mod classic;

@@ -1,4 +1,6 @@
-//! Fills a region of a global array from the parts: the one operation behind merging, verifying and reading.
+//! Fills a region of a global array from the parts: the one operation behind merging, splitting and reading.
+//!
+//! Verification uses it only for the datasets that digests do not confirm.
 
 mod ahead;
 mod cache;

@@ -1,4 +1,4 @@
-//! Everything that calls libhdf5.
+//! Everything that calls libhdf5. `input` also opens the files of every format, and tells which format they have.
 //!
 //! libhdf5 is not thread-safe, so it is called only inside [`locked`]. The macros in `handle` assert that.
 
