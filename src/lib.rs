@@ -1,4 +1,4 @@
-//! Merges one-file-per-rank HDF5 output into one file, bit for bit.
+//! Merges one-file-per-rank HDF5 or netCDF output into one file, bit for bit.
 //!
 //! A *part* is one rank's file, and a *set* is the parts of one dump. An input is a file, a glob, a folder, or
 //! `@list` for the lines of a file.

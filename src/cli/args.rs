@@ -226,7 +226,8 @@ pub struct Verify {
 #[derive(Args)]
 #[command(next_help_heading = "Placement")]
 pub struct Reading {
-    /// In place of the detected one: vizschema, cholla, dedalus, gadget, carpet, fms, nemo, roms, mitgcm, wrf, bout or generic
+    /// In place of the detected one: vizschema, cholla, dedalus, gadget, exodus, carpet, fms, nemo, roms, mitgcm, wrf,
+    /// bout or generic
     #[arg(long, value_name = "NAME")]
     convention: Option<String>,
     /// Place tiles by the values of their coordinate variables

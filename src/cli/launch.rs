@@ -115,7 +115,7 @@ pub struct Launch {
     pub timeout: Option<Duration>,
     pub voice: Voice,
     #[cfg(feature = "mpi")]
-    pub ranks: Option<ranks::Ranks>,
+    pub ranks: Option<ranks::MpiRanks>,
 }
 
 /// Calls a method of the MPI job, if there is one, and else the function that takes the same arguments.
@@ -139,7 +139,7 @@ impl Launch {
         }
         Ok(Self {
             #[cfg(feature = "mpi")]
-            ranks: place.map(|place| ranks::Ranks::join(place, flags.timeout, &voice)).transpose()?.flatten(),
+            ranks: place.map(|place| ranks::MpiRanks::join(place, flags.timeout, &voice)).transpose()?.flatten(),
             timeout: flags.timeout,
             voice,
         })

@@ -21,14 +21,14 @@ const TIME_TO_REPORT: Duration = Duration::from_secs(10);
 /// An abort makes MPICH's launcher drop the output that it has not passed on yet.
 const TIME_TO_FORWARD: Duration = Duration::from_millis(500);
 
-pub struct Ranks {
+pub struct MpiRanks {
     job: RefCell<Job>,
     universe: Universe,
     place: LaunchedRank,
     voice: Voice,
 }
 
-impl Ranks {
+impl MpiRanks {
     /// `None` if this process is alone.
     pub(super) fn join(place: LaunchedRank, timeout: Option<Duration>, voice: &Voice) -> Result<Option<Self>> {
         if place.size == Some(1) {

@@ -9,14 +9,14 @@ use crate::model::HashSet;
 
 /// A subdomain's points along one axis of the global grid, from 0.
 #[derive(Clone)]
-pub struct Extent {
+pub struct Subdomain {
     /// In a padded subdomain, these may reach beyond the grid.
     pub stored: Range<i64>,
     pub owned: Range<i64>,
     pub total: i64,
 }
 
-impl Extent {
+impl Subdomain {
     pub fn has_halo(&self) -> bool {
         self.stored != self.owned
     }
@@ -32,16 +32,16 @@ impl Extent {
 }
 
 /// Corrects the halos of all subdomains along one axis. In NEMO 4.0 they are one point wide.
-pub fn correct(extents: &mut [Extent]) {
+pub fn correct(extents: &mut [Subdomain]) {
     drop_halos_beside_land(extents);
     keep_periodic_edges(extents);
 }
 
 /// A subdomain claims its halo as its own where the neighbour is left out as land. At the corners, those points belong
 /// to other subdomains. The rest of its row or column of subdomains shows where the true boundary lies.
-fn drop_halos_beside_land(extents: &mut [Extent]) {
+fn drop_halos_beside_land(extents: &mut [Subdomain]) {
     let ends: HashSet<i64> = extents.iter().map(|extent| extent.owned.end).collect();
-    for Extent { stored, owned, .. } in extents.iter_mut() {
+    for Subdomain { stored, owned, .. } in extents.iter_mut() {
         // The subdomains before it may have claimed a halo too.
         let is_overlapped =
             (1..=2).any(|width| owned.start + width < owned.end && ends.contains(&(owned.start + width)));
@@ -50,7 +50,7 @@ fn drop_halos_beside_land(extents: &mut [Extent]) {
         }
     }
     let starts: HashSet<i64> = extents.iter().map(|extent| extent.owned.start).collect();
-    for Extent { owned, .. } in extents {
+    for Subdomain { owned, .. } in extents {
         if !starts.contains(&owned.end) && owned.end - 1 > owned.start && starts.contains(&(owned.end - 1)) {
             owned.end -= 1;
         }
@@ -58,10 +58,10 @@ fn drop_halos_beside_land(extents: &mut [Extent]) {
 }
 
 /// On a periodic axis the first and last points of the grid are declared as halos, and no subdomain claims them.
-fn keep_periodic_edges(extents: &mut [Extent]) {
+fn keep_periodic_edges(extents: &mut [Subdomain]) {
     let is_first_claimed = extents.iter().any(|extent| extent.owned == (0..1));
     let is_last_claimed = extents.iter().any(|extent| extent.owned == (extent.total - 1..extent.total));
-    for Extent { stored, owned, total } in extents {
+    for Subdomain { stored, owned, total } in extents {
         if stored.start == 0 && owned.start == 1 && !is_first_claimed {
             owned.start = 0;
         }

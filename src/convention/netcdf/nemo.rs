@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::decomposition::{Decomposition, Spans, integers};
-use super::halos::{self, Extent};
+use super::halos::{self, Subdomain};
 use super::{icebergs, xios};
 use crate::base::error::Result;
 use crate::convention::{Convention, Edit, Identity, Overlap, ReadDataset, Recipe, Set};
@@ -77,8 +77,8 @@ fn has_several_grids(part: &Part) -> bool {
 }
 
 fn describe_one_grid(set: &Set) -> Result<Recipe> {
-    let boxes: Vec<[Extent; 2]> = set.parts.iter().map(extents).try_collect()?;
-    let has_halos = boxes.as_flattened().iter().any(Extent::has_halo);
+    let boxes: Vec<[Subdomain; 2]> = set.parts.iter().map(extents).try_collect()?;
+    let has_halos = boxes.as_flattened().iter().any(Subdomain::has_halo);
     let along = |axis: usize| {
         let mut extents = boxes.iter().map(|extents| extents[axis].clone()).collect_vec();
         if has_halos {
@@ -111,11 +111,11 @@ fn cut_dimensions(part: &Part) -> Result<[&str; 2]> {
     }
 }
 
-fn extents(part: &Part) -> Result<[Extent; 2]> {
+fn extents(part: &Part) -> Result<[Subdomain; 2]> {
     let pair = |name| integers::<2>(part, "/", name);
     let (total, first, last) = (pair("DOMAIN_size_global")?, pair(FIRST)?, pair("DOMAIN_position_last")?);
     let (low, high) = (pair("DOMAIN_halo_size_start")?, pair("DOMAIN_halo_size_end")?);
-    Ok([0, 1].map(|n| Extent {
+    Ok([0, 1].map(|n| Subdomain {
         stored: first[n] - 1..last[n],
         owned: first[n] - 1 + low[n]..last[n] - high[n],
         total: total[n],

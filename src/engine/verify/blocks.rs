@@ -12,13 +12,13 @@ use crate::model::{Dataset, Dims, Part, Region, Storage, strides};
 
 /// A dataset of a part or of the merged file.
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
+pub struct FileDataset<'a> {
     file: &'a Part,
     object: usize,
     pub dataset: &'a Dataset,
 }
 
-impl<'a> Source<'a> {
+impl<'a> FileDataset<'a> {
     pub fn find(file: &'a Part, path: &str) -> Option<Self> {
         let object = file.paths.get_index_of(path)?;
         Some(Self { file, object, dataset: file.objects[object].dataset()? })
@@ -132,7 +132,7 @@ impl<'a> BlockReader<'a> {
     }
 
     /// Reads the chunk with these bounds as it is stored, or else the cells that stand for an unwritten one.
-    pub fn read_stored(&mut self, source: Source, bounds: &Region, block: &mut Block) -> Option<()> {
+    pub fn read_stored(&mut self, source: FileDataset, bounds: &Region, block: &mut Block) -> Option<()> {
         self.held = None;
         let start = source.own_axes(bounds).start;
         let skipped = self.open(source)?.read_chunk(&start, &mut block.bytes, &Error::internal).ok()?;
@@ -146,7 +146,7 @@ impl<'a> BlockReader<'a> {
     /// Reads the cells of the block with these bounds. With `checks_codecs`, libhdf5 decodes them.
     pub fn read_cells(
         &mut self,
-        source: Source,
+        source: FileDataset,
         bounds: &Region,
         checks_codecs: bool,
         block: &mut Block,
@@ -179,7 +179,7 @@ impl<'a> BlockReader<'a> {
         Some(())
     }
 
-    fn open(&mut self, source: Source) -> Option<&OpenDataset> {
+    fn open(&mut self, source: FileDataset) -> Option<&OpenDataset> {
         if self.dataset.as_ref().is_none_or(|(object, _)| *object != source.object) {
             let file = match &mut self.file {
                 File::Merged(file) => file,

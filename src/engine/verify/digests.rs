@@ -12,7 +12,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
-use super::blocks::{Block, BlockReader, Source, block_shape};
+use super::blocks::{Block, BlockReader, FileDataset, block_shape};
 use crate::base::error::Result;
 use crate::base::progress::{self, Progress};
 use crate::base::team::{Phase, Team};
@@ -230,7 +230,7 @@ impl Digests<'_> {
     ) -> Option<u128> {
         let (plan, pieces) = (self.plan, &candidate.coverage.pieces);
         let piece = &pieces[number as usize];
-        let source = Source::find(&plan.parts[piece.part], piece.source_path(plan.path(candidate.placed)))?;
+        let source = FileDataset::find(&plan.parts[piece.part], piece.source_path(plan.path(candidate.placed)))?;
         let (step, merged_step) = (self.piece_step(candidate, piece), self.merged_step(candidate));
         let (owned, filters) = (to_local(piece, &piece.region), &source.dataset.creation.filters);
         let checks_codecs = !filters.is_empty()
@@ -265,7 +265,7 @@ impl Digests<'_> {
         Buffers { block, fragment, codec }: &mut Buffers,
     ) -> Option<u128> {
         let &Candidate { placed, coverage, is_stored_alike, .. } = candidate;
-        let merged = Source::find(file, self.plan.path(placed))?;
+        let merged = FileDataset::find(file, self.plan.path(placed))?;
         let (whole, size) = (merged.dataset.whole(), merged.dataset.datatype.size());
         let step = self.merged_step(candidate);
         let (grid, mut sum) = (whole.on_grid(&step), 0_u128);

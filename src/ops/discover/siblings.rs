@@ -17,7 +17,7 @@ use crate::ops::session::Session;
 use crate::plan::{Siblings, StepWitness};
 
 /// One dump of a run: a set of parts, or a merged file whose parts are gone.
-struct Dump<'a> {
+struct Sibling<'a> {
     output: &'a Path,
     parts: &'a [PathBuf],
     count: usize,
@@ -25,12 +25,12 @@ struct Dump<'a> {
 
 /// `merged` are the outputs whose parts are gone.
 pub fn compare(sets: &mut [FoundSet], merged: &[(PathBuf, Provenance)], session: &Session) -> Result<()> {
-    let of_sets = sets.iter().map(|set| Dump { output: &set.output, parts: &set.parts, count: set.parts.len() });
-    let of_outputs = merged.iter().map(|(output, record)| Dump { output, parts: &[], count: record.count() });
+    let of_sets = sets.iter().map(|set| Sibling { output: &set.output, parts: &set.parts, count: set.parts.len() });
+    let of_outputs = merged.iter().map(|(output, record)| Sibling { output, parts: &[], count: record.count() });
     let dumps = of_sets.chain(of_outputs).collect_vec();
 
     let series = dumps.iter().into_grouping_map_by(|dump| series_key(dump.output));
-    let most_and_newest = series.aggregate(|known: Option<(usize, &Dump)>, _, dump| {
+    let most_and_newest = series.aggregate(|known: Option<(usize, &Sibling)>, _, dump| {
         let (most, newest) = known.unwrap_or((0, dump));
         Some((most.max(dump.count), std::cmp::max_by_key(newest, dump, |dump| names::natural_order(dump.output))))
     });
@@ -72,8 +72,8 @@ type Fields<'a> = HashMap<&'a Path, Option<(Option<String>, StepWitness)>>;
 /// VizSchema writes each species of particles to files of its own, which state neither a count nor a size. Their
 /// witness is the field with the most ranks, among those whose names are most like theirs.
 fn field_of_step<'a>(
-    dump: &Dump,
-    others: &[&Dump<'a>],
+    dump: &Sibling,
+    others: &[&Sibling<'a>],
     fields: &mut Fields<'a>,
     session: &Session,
 ) -> Option<StepWitness> {
@@ -82,7 +82,7 @@ fn field_of_step<'a>(
     }
     let step = convention::step_of_vizschema_particles(&scan::one(dump.parts.first()?).ok()?)?;
     let own_words = words(dump.output);
-    let likeness = |other: &Dump| words(other.output).iter().zip(&own_words).take_while(|(a, b)| a == b).count();
+    let likeness = |other: &Sibling| words(other.output).iter().zip(&own_words).take_while(|(a, b)| a == b).count();
     let others = others.iter().filter(|other| other.output != dump.output);
     others.sorted_by_key(|other| std::cmp::Reverse((likeness(other), other.count))).find_map(|other| {
         let (their_step, witness) = fields.entry(other.output).or_insert_with(|| as_field(other, session)).clone()?;
@@ -90,7 +90,7 @@ fn field_of_step<'a>(
     })
 }
 
-fn as_field(dump: &Dump, session: &Session) -> Option<(Option<String>, StepWitness)> {
+fn as_field(dump: &Sibling, session: &Session) -> Option<(Option<String>, StepWitness)> {
     let name = names::file_name(dump.output);
     let witness = |ranks: &[u64], is_whole: bool| {
         let last_rank = *ranks.last()?;

@@ -36,7 +36,7 @@ pub use datatype::{Datatype, Field};
 use itertools::Itertools;
 pub use number::Number;
 pub use object::{Kind, Link, Object};
-use read::Source;
+use read::OpenParts;
 pub use slice::Slice;
 
 use crate::base::error::{Error, Result};
@@ -58,7 +58,7 @@ use crate::plan::Plan;
 ///
 /// Between reads it holds no open file, and at most 32 MiB of decoded chunks.
 pub struct Set {
-    source: Source,
+    source: OpenParts,
     /// The indices in the tree of each group's members.
     members: HashMap<usize, Vec<usize>>,
     convention: String,
@@ -133,7 +133,7 @@ impl Set {
                 members.entry(group).or_default().push(index);
             }
         }
-        let (convention, source) = (plan.convention.to_owned(), Source::new(Arc::new(plan), session));
+        let (convention, source) = (plan.convention.to_owned(), OpenParts::new(Arc::new(plan), session));
         Self { source, members, convention, is_classic, file, geometry: OnceLock::new(), stored: OnceLock::new() }
     }
 

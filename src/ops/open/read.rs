@@ -25,7 +25,7 @@ const COSTLIEST_TILE: u64 = 32 << 20;
 const LARGEST_SAMPLED_BOX: u64 = 256 << 10;
 
 /// The parts of an open set, ready to be read.
-pub struct Source {
+pub struct OpenParts {
     pub gather: Gather,
     workers: Workers,
     threads: usize,
@@ -37,7 +37,7 @@ pub struct Source {
 /// Turns the units of some cells into those of another type.
 pub type Convert<'a, U> = &'a (dyn Fn(Vec<U>) -> Result<Vec<U>> + Sync);
 
-impl Source {
+impl OpenParts {
     pub fn new(plan: Arc<Plan>, session: &Session) -> Self {
         let workers = &session.workers;
 
@@ -83,7 +83,7 @@ fn pool(like: &Workers) -> Workers {
 }
 
 struct Read<'a> {
-    source: &'a Source,
+    source: &'a OpenParts,
     placed: &'a Placed,
     dataset: &'a Dataset,
     lattice: &'a Lattice,

@@ -25,7 +25,7 @@ pub fn split(inputs: &[PathBuf], options: &Options, progress: &dyn Progress) -> 
     let session = &Session::new(options, progress)?;
     let (dumps, root) = source::find(inputs, session)?;
     progress.found(dumps.len());
-    let split_one = |dump: &source::Dump| {
+    let split_one = |dump: &source::SplitInput| {
         let folder = &top.join(names::real_folder(dump.name()).strip_prefix(&root).unwrap_or(Path::new("")));
         let result = caught(|| set::SetSplit { dump, folder, ranks, session }.run());
         let outcome = Outcome { output: dump.name().to_owned(), result };

@@ -7,7 +7,7 @@ use std::time::Instant;
 use itertools::Itertools;
 
 use super::refusals::{self, in_the_way};
-use super::source::{Dump, Source};
+use super::source::{PlannedDump, SplitInput};
 use super::unpack::unpack;
 use crate::base::error::{Error, Result};
 use crate::base::options::{Format, Options, Size};
@@ -29,7 +29,7 @@ use crate::plan::{Placed, Plan};
 const SYNCS_AT_ONCE: usize = 8;
 
 pub struct SetSplit<'a> {
-    pub dump: &'a Dump,
+    pub dump: &'a SplitInput,
     /// Where the parts go.
     pub folder: &'a Path,
     pub ranks: &'a Ranks,
@@ -48,13 +48,13 @@ impl SetSplit<'_> {
     pub fn run(&self) -> Result<Report> {
         let (started, session, options) = (Instant::now(), self.session, self.session.options);
         progress::check(session.progress)?;
-        let Source { plan, convention, part_names, concat } = self.dump.plan(session)?;
+        let PlannedDump { plan, convention, part_names, concat } = self.dump.plan(session)?;
         let plan = conversion::for_new_file(plan, options);
         let report = Provenance::new(&plan, self.dump.name(), session).report(self.dump.name(), Status::Split);
 
         // The cutter outlives this form of the plan, so it gets copies of what it looks at.
         let file = &Part { path: self.dump.name().to_owned(), stamp: plan.parts[0].stamp, tree: plan.tree.clone() };
-        let is_in_parts = matches!(self.dump, Dump::Parts(_));
+        let is_in_parts = matches!(self.dump, SplitInput::Parts(_));
         let parts = &if is_in_parts { plan.ranked_parts().to_vec() } else { Vec::new() };
         let placements: crate::model::HashMap<String, Placement> = plan
             .placed

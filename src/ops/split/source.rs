@@ -17,13 +17,13 @@ use crate::ops::provenance::Provenance;
 use crate::ops::session::Session;
 use crate::plan::Plan;
 
-pub enum Dump {
+pub enum SplitInput {
     Parts(FoundSet),
     Whole(PathBuf),
 }
 
 /// A planned dump.
-pub struct Source {
+pub struct PlannedDump {
     pub plan: Plan,
     /// The name of its code's convention.
     pub convention: String,
@@ -34,7 +34,7 @@ pub struct Source {
 }
 
 /// Also returns the deepest folder that holds all inputs.
-pub fn find(inputs: &[PathBuf], session: &Session) -> Result<(Vec<Dump>, PathBuf)> {
+pub fn find(inputs: &[PathBuf], session: &Session) -> Result<(Vec<SplitInput>, PathBuf)> {
     // A convention that the user names would claim whole files as its parts.
     let options = Options { convention: None, ..session.options.clone() };
     let detecting = &Session::new(&options, session.progress)?;
@@ -47,13 +47,13 @@ pub fn find(inputs: &[PathBuf], session: &Session) -> Result<(Vec<Dump>, PathBuf
         if !Provenance::is_in(&file) && is_part(&file, by_marks) {
             strays.push(file);
         } else if !survey.sets.iter().any(|set| crate::base::sys::is_same_file(&set.output, &file)) {
-            dumps.push(Dump::Whole(file));
+            dumps.push(SplitInput::Whole(file));
         }
     }
     // Planning says what stands against the files that look like parts but make no set.
     let strays = strays.into_iter().into_group_map_by(|file| Name::new(file).skeleton()).into_values();
     let strays = strays.map(|parts| FoundSet::new(without_rank(&parts[0]), parts));
-    dumps.extend(survey.sets.into_iter().chain(strays).map(Dump::Parts));
+    dumps.extend(survey.sets.into_iter().chain(strays).map(SplitInput::Parts));
     if dumps.is_empty() {
         return Err(Error::incomplete("no HDF5 or netCDF file is among the inputs"));
     }
@@ -75,7 +75,7 @@ fn without_rank(part: &Path) -> PathBuf {
     name.evident_rank().or_else(zero).map_or_else(|| part.to_owned(), |rank| name.without_rank(&[rank]))
 }
 
-impl Dump {
+impl SplitInput {
     /// The whole file, or the name that a merge would give it.
     pub fn name(&self) -> &Path {
         match self {
@@ -84,7 +84,7 @@ impl Dump {
         }
     }
 
-    pub fn plan(&self, session: &Session) -> Result<Source> {
+    pub fn plan(&self, session: &Session) -> Result<PlannedDump> {
         let mut concat = session.options.concat.clone();
         let file = match self {
             Self::Whole(file) => file,
@@ -92,7 +92,12 @@ impl Dump {
                 set.fault.clone().map_or(Ok(()), Err)?;
                 let plan = session.plan(&set.parts, &names::file_name(&set.output), &set.siblings, Team::default())?;
                 session.require_whole(&plan)?;
-                return Ok(Source { convention: plan.convention.into(), plan, part_names: set.parts.clone(), concat });
+                return Ok(PlannedDump {
+                    convention: plan.convention.into(),
+                    plan,
+                    part_names: set.parts.clone(),
+                    concat,
+                });
             }
         };
         let (mut plan, record) = whole::plan(file, session)?;
@@ -112,6 +117,6 @@ impl Dump {
             concat.extend(globs.filter_map(|glob| glob.as_str()).map(String::from));
         }
         let parts = record.iter().flat_map(|record| &record.parts);
-        Ok(Source { plan, convention, part_names: parts.map(|part| text::to_path(&part.name)).collect(), concat })
+        Ok(PlannedDump { plan, convention, part_names: parts.map(|part| text::to_path(&part.name)).collect(), concat })
     }
 }

@@ -18,7 +18,7 @@ const SMALLEST_SEGMENT: u64 = 64;
 
 /// What a part gives to a merged dataset.
 #[derive(Clone)]
-enum Share<'a> {
+enum Contribution<'a> {
     Piece(&'a Piece),
     /// The rows of the part's dataset at this path.
     Rows(&'a IdIndex, &'a str),
@@ -28,7 +28,7 @@ pub struct Describer<'a> {
     plan: &'a Plan,
     merged: &'a Part,
     /// By the index of the part.
-    shares: Vec<Vec<(&'a Placed, Share<'a>)>>,
+    shares: Vec<Vec<(&'a Placed, Contribution<'a>)>>,
 }
 
 /// A table under construction.
@@ -54,7 +54,7 @@ impl<'a> Describer<'a> {
         let mut shares = vec![Vec::new(); plan.parts.len()];
         for placed in &plan.placed {
             for piece in placed.coverage().iter().flat_map(|coverage| coverage.pieces.iter()) {
-                shares[piece.part].push((placed, Share::Piece(piece)));
+                shares[piece.part].push((placed, Contribution::Piece(piece)));
             }
             if let Some(index) = &placed.ids {
                 for (position, rows) in index.parts.iter().enumerate() {
@@ -63,7 +63,7 @@ impl<'a> Describer<'a> {
                         Some(RowSource::Dataset(source)) => source,
                         Some(RowSource::Constant(_)) => continue,
                     };
-                    shares[rows.part].push((placed, Share::Rows(index, source)));
+                    shares[rows.part].push((placed, Contribution::Rows(index, source)));
                 }
             }
         }
@@ -73,7 +73,7 @@ impl<'a> Describer<'a> {
     /// Where a part's largest piece starts. In this order, parts that share the rows of the merged file come together.
     pub fn position(&self, part: usize) -> Option<&'a Dims> {
         let pieces = self.shares[part].iter().filter_map(|(placed, share)| match share {
-            Share::Piece(piece) if !placed.is_replicated() => Some(*piece),
+            Contribution::Piece(piece) if !placed.is_replicated() => Some(*piece),
             _ => None,
         });
         pieces.max_by_key(|piece| piece.region.cells()).map(|piece| &piece.region.start)
@@ -108,8 +108,8 @@ impl<'a> Describer<'a> {
         for (placed, share) in &self.shares[index] {
             let path = self.plan.path(placed);
             let source = match share {
-                Share::Piece(piece) => piece.source_path(path),
-                Share::Rows(_, source) => source,
+                Contribution::Piece(piece) => piece.source_path(path),
+                Contribution::Rows(_, source) => source,
             };
             let Some((own, merged)) = self.plan.parts[index].dataset(source).zip(self.merged.dataset(path)) else {
                 continue;
@@ -119,8 +119,8 @@ impl<'a> Describer<'a> {
                 continue;
             }
             let (from, to, order) = match share {
-                Share::Piece(piece) => (piece.region.clone(), placed.in_part(piece, &piece.region), None),
-                Share::Rows(ids, _) => {
+                Contribution::Piece(piece) => (piece.region.clone(), placed.in_part(piece, &piece.region), None),
+                Contribution::Rows(ids, _) => {
                     let order = *orders.entry(std::ptr::from_ref(*ids)).or_insert_with(|| {
                         let places = ids.places_of(index);
                         draft.orders.push(RowOrder(places.iter().map(|place| place.row()).collect()));

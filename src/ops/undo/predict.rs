@@ -159,7 +159,7 @@ impl<'a> Predictor<'a> {
                 return Err(self.changed(format_args!("{} has another type", table.datasets[dataset])));
             }
             let is_swapped = byte_order(datatype).zip(big_endian).is_some_and(|(theirs, ours)| theirs != ours);
-            let source = &Source { predictor: self, source, size, is_swapped };
+            let source = &MergedValues { predictor: self, source, size, is_swapped };
             match row_axis {
                 None => source.copy_boxes(alike, batch, buffers)?,
                 Some(axis) => {
@@ -196,14 +196,14 @@ impl<'a> Predictor<'a> {
 }
 
 /// A merged dataset, read in the byte order of the parts.
-struct Source<'a> {
+struct MergedValues<'a> {
     predictor: &'a Predictor<'a>,
     source: PartDataset<'a>,
     size: usize,
     is_swapped: bool,
 }
 
-impl Source<'_> {
+impl MergedValues<'_> {
     fn read(&self, region: &Region, to: &mut Vec<u8>, scratch: &mut Scratch) -> Result<()> {
         if !self.source.dataset.whole().contains(region) {
             let path = &self.source.part.paths[self.source.object];

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use smallvec::smallvec;
 
 use super::image::Lattice;
-use super::scene::{Place, Scene, SceneArray, Source, Support};
+use super::scene::{Components, Place, Scene, SceneArray, Support};
 use crate::format::{Mapping, View, ViewDataset};
 use crate::model::{Array, Datatype, Dims, Region};
 
@@ -129,7 +129,7 @@ fn with_components(mut shape: Dims, array: &SceneArray) -> Dims {
 }
 
 /// `span` is the range on the first axis that the source fills, unless it fills all.
-fn mapping(shot: &Shot, source: &Source, array: &SceneArray, shape: &[u64], span: Option<(u64, u64)>) -> Mapping {
+fn mapping(shot: &Shot, source: &Components, array: &SceneArray, shape: &[u64], span: Option<(u64, u64)>) -> Mapping {
     let mut to = Region::whole(shape);
     if let Some((start, end)) = span {
         to = to.with_axis(0, start, end);

@@ -1,6 +1,6 @@
 //! Makes a scene of particles or other points without cells.
 
-use super::scene::{self, Place, Scene, SceneArray, Source, Support, array_name};
+use super::scene::{self, Components, Place, Scene, SceneArray, Support, array_name};
 use crate::convention::geometry::{AxisRole, Cloud, Coordinates, NamedAxis};
 use crate::model::{Dataset, path};
 use crate::ops::open::Set;
@@ -27,11 +27,17 @@ impl<'a> Table<'a> {
     }
 
     /// One of its columns, as one component of an array.
-    fn column(&self, column: u64, component: u64) -> Source {
+    fn column(&self, column: u64, component: u64) -> Components {
         let whole = self.dataset.whole();
         let cells = self.axis(AxisRole::Component).map(|(axis, _)| whole.with_axis(axis, column, column + 1));
         let (path, shape) = (self.path.to_owned(), self.dataset.shape.clone());
-        Source { path, shape, cells: cells.unwrap_or(whole), has_records: false, components: component..component + 1 }
+        Components {
+            path,
+            shape,
+            cells: cells.unwrap_or(whole),
+            has_records: false,
+            components: component..component + 1,
+        }
     }
 }
 

@@ -53,12 +53,12 @@ pub struct SceneArray {
     pub datatype: Arc<Datatype>,
     /// The number of its components.
     pub width: u64,
-    pub sources: Vec<Source>,
+    pub sources: Vec<Components>,
 }
 
 /// The cells of a dataset that hold some components of an array.
 #[derive(Clone)]
-pub struct Source {
+pub struct Components {
     pub path: String,
     pub shape: Dims,
     pub cells: Region,
@@ -117,7 +117,7 @@ impl SceneArray {
         let lengths: Dims = of_components.iter().map(|&axis| dataset.shape[axis]).collect();
         let width = Region::whole(&lengths).cells();
         let has_records = axes.first().is_some_and(|first| first.role == AxisRole::Time);
-        let source = |cells, components| Source {
+        let source = |cells, components| Components {
             path: path.to_owned(),
             shape: dataset.shape.clone(),
             cells,
@@ -160,7 +160,7 @@ fn add_vectors(arrays: &mut Vec<SceneArray>) {
             let scalar = by_name.get(format!("{stem}{direction}").as_str())?;
             ((scalar.width, scalar.place, &scalar.datatype) == (1, first.place, &first.datatype)).then_some(())?;
             sources.extend(
-                scalar.sources.iter().map(|own| Source { components: component..component + 1, ..own.clone() }),
+                scalar.sources.iter().map(|own| Components { components: component..component + 1, ..own.clone() }),
             );
         }
         Some(SceneArray { name: name.into(), width: 3, sources, ..first.clone() })
