@@ -137,3 +137,28 @@ def test_coordinates_blocks_and_known_codes_are_pointed_out(tmp_path):
     assert '# block_label = "/patch_{}"' in draft(parts)[0]
     [inspection] = h5stitch.inspect(TESTDATA / "cholla", suggest_layout=True)
     assert "follow the convention cholla" in inspection.suggested_layout
+
+
+@pytest.mark.parametrize("base", [0, 1])
+def test_cells_are_not_joined_with_their_local_numbers(tmp_path, base):
+    def fill(part, rank):
+        part["xyz"] = RANDOM.random((20 + rank, 3))
+        part["corners"] = np.arange(3 * (30 + rank)).reshape(-1, 3) % (20 + rank) + base
+        part["tags"] = np.arange(20 + rank)
+
+    parts, out = write(tmp_path, range(3), fill), tmp_path / "out.h5"
+    text, flags = draft(parts)
+    refused(parts, out, INCONSISTENT, *flags)
+    flags[1].write_text(re.sub(r"^# (\[\[|\w+ = )", r"\1", text, flags=re.MULTILINE))
+    merge(parts, out, *flags)
+    points = [read(part, "xyz")[read(part, "corners") - base] for part in parts]
+    assert_same(read(out, "xyz")[read(out, "corners") - base], np.concatenate(points))
+
+
+@pytest.mark.parametrize("shared", [1, 4])
+def test_slabs_that_overlap_are_not_taken_for_a_list(tmp_path, shared):
+    line, spans = RANDOM.random((40, 3)), [(0, 9), (9, 19), (19, 30)]
+    parts = write(tmp_path, spans, lambda part, span: part.update(u=line[span[0] : span[1] + shared]))
+    text, flags = draft(parts)
+    assert "starts with the last rows" in text
+    refused(parts, tmp_path / "out.h5", INCONSISTENT, *flags)

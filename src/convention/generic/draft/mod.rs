@@ -4,6 +4,7 @@
 //! is refused until the user has decided.
 
 mod fit;
+mod lists;
 mod text;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -40,10 +41,18 @@ pub struct Survey<'a> {
 
 /// What to do with the datasets that no reading places.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Treatment {
+enum Treatment<'a> {
     Rows {
         axis: usize,
     },
+    /// Rows whose values may count the rows of another dataset.
+    Indices {
+        axis: usize,
+        into: &'a str,
+        base: u8,
+    },
+    /// Each piece starts with the rows that end the one before.
+    Overlapping,
     PerRank,
     /// They differ, and nothing shows where they lie.
     Unknown,
@@ -73,7 +82,7 @@ struct Draft<'a> {
     constant: &'a [IntegerAttribute<'a>],
     rank: Option<&'a IntegerAttribute<'a>>,
     grids: Vec<Grid<'a>>,
-    others: IndexMap<Treatment, Vec<&'a str>>,
+    others: IndexMap<Treatment<'a>, Vec<&'a str>>,
 }
 
 impl<'a> Survey<'a> {
@@ -99,12 +108,20 @@ impl<'a> Survey<'a> {
             Draft { survey: self, datasets, constant: &constant, rank: None, grids, others: IndexMap::default() };
         let ranks = differing.iter().filter(|numbers| self.is_rank(numbers) && !draft.is_position(numbers));
         draft.rank = ranks.min_by_key(|numbers| !numbers.short_name().to_lowercase().ends_with("rank"));
+        let mut treatments = Vec::new();
         for path in open {
             let is_itself = |numbers: &IntegerAttribute| numbers.is_dataset() && numbers.object == path;
             let is_used = draft.rank.into_iter().chain(draft.positions()).any(is_itself);
             if let Some(treatment) = self.treatment(path, &draft.grids)?.filter(|_| !is_used) {
-                draft.others.entry(treatment).or_default().push(path);
+                treatments.push((path, treatment));
             }
+        }
+        for &(path, treatment) in &treatments {
+            let doubt = match treatment {
+                Treatment::Rows { axis } => self.doubt_about_rows(path, axis, &treatments)?,
+                _ => None,
+            };
+            draft.others.entry(doubt.unwrap_or(treatment)).or_default().push(path);
         }
         Ok(draft.to_string())
     }
@@ -195,7 +212,7 @@ impl<'a> Survey<'a> {
     }
 
     /// `None` for copies, which need no rule.
-    fn treatment(&self, path: &str, grids: &[Grid]) -> Result<Option<Treatment>> {
+    fn treatment(&self, path: &str, grids: &[Grid]) -> Result<Option<Treatment<'a>>> {
         let shapes: Vec<&Dims> = self.pieces(path).into_iter().flatten().map(|piece| &piece.shape).collect();
         let Some(model) = shapes.first().filter(|_| shapes.len() > 1) else { return Ok(None) };
         if !shapes.iter().map(|shape| shape.len()).all_equal() {

@@ -184,6 +184,26 @@ impl Draft<'_> {
                     "# need placement = \"by_id\" instead.\n{heading}placement = \"rows\"\nconcat_axis = {axis}"
                 )
             }
+            Treatment::Indices { axis, into, base } => {
+                writeln!(
+                    f,
+                    "\n# UNDECIDED: these may count the rows of another dataset in their own part, as cells count"
+                )?;
+                writeln!(
+                    f,
+                    "# their points. If so, uncomment the whole rule, and if not, all but its last two lines."
+                )?;
+                let keys = format!("concat_axis = {axis}\nindices_into = {}\nindex_base = {base}", quoted(into));
+                commented(f, &format!("{heading}placement = \"rows\"\n{keys}"))
+            }
+            Treatment::Overlapping => {
+                writeln!(
+                    f,
+                    "\n# UNDECIDED: each piece of these starts with the last rows of the one before. A block rule"
+                )?;
+                writeln!(f, "# with ghost or shared_plane keeps such rows once.")?;
+                commented(f, &(heading + WAYS_TO_PLACE))
+            }
             Treatment::PerRank => {
                 writeln!(
                     f,
