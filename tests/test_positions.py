@@ -232,3 +232,36 @@ def test_a_file_wins_over_a_built_in_layout_but_a_folder_does_not(tmp_path):
 def test_the_ghosts_of_blocks_are_checked_against_their_owners(tmp_path):
     parts, layout = patches(tmp_path, "p{number}/{name}"), layout_file(tmp_path, 'block_label = "/p{}"')
     assert "is -7.0" in run("inspect", *parts, "--layout", layout, "--check-ghosts", code=5).stdout
+
+
+@pytest.mark.parametrize(("dtype", "mark"), [(">f4", 1e20), ("f8", -999), ("i2", 7)])
+@pytest.mark.parametrize("name", ["sum", "min", "max"])
+def test_a_fill_value_is_no_term(tmp_path, name, dtype, mark):
+    terms = np.ma.masked_equal([[1, 0, 0, 3], [0, 2, 0, 4], [5, 0, 0, 2]], 0).astype(dtype)
+
+    def fill(part, rank):
+        part["u"] = terms[rank].filled(mark)
+        part["u"].attrs["_FillValue"] = np.dtype(dtype).type(mark)
+
+    layout = layout_file(tmp_path, f'[[datasets]]\nmatch = "u"\nplacement = "{name}"')
+    expected = getattr(terms, name)(0).filled(mark).astype(dtype)
+    check_placement(write_parts(tmp_path, 3, fill), {"u": expected}, layout=layout)
+
+
+@pytest.mark.parametrize(("name", "zero"), [("min", -0.0), ("max", 0.0)])
+def test_the_sign_of_a_zero_does_not_depend_on_the_rank(tmp_path, out, name, zero):
+    parts = write_parts(tmp_path, 2, lambda part, rank: part.update(u=np.roll([0.0, -0.0], rank)))
+    merge(parts, out, "--layout", layout_file(tmp_path, f'[[datasets]]\nmatch = "u"\nplacement = "{name}"'))
+    assert_same(read(out, "u"), [zero, zero])
+
+
+def test_links_follow_the_blocks_to_their_merged_dataset(tmp_path, out):
+    parts = patches(tmp_path, "p{number}/{name}")
+    for path in parts:
+        with h5py.File(path, "r+") as part:
+            for group in list(part):
+                part[f"{group}/alias"] = h5py.SoftLink(f"/{group}/u")
+            part["first"] = h5py.SoftLink("/p8/v")
+    merge(parts, out, "--layout", layout_file(tmp_path, 'block_label = "/p{}"'))
+    assert_same(read(out, "alias"), FIELD)
+    assert_same(read(out, "first"), -FIELD)

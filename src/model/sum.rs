@@ -1,12 +1,14 @@
 //! Adds cells, or takes the least or the greatest, in their own type and byte order.
 
-use crate::model::{Datatype, FloatFields};
+use std::sync::Arc;
+
+use crate::model::{Array, Datatype, FloatFields, Part};
 
 /// How the pieces' values for one cell make the merged value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reduction {
     Sum,
-    /// As in NumPy, a NaN wins over every number.
+    /// As in NumPy, a NaN wins over every number. As in IEEE 754, -0 is less than +0.
     Min,
     Max,
 }
@@ -15,6 +17,20 @@ pub enum Reduction {
 pub type Reduce = fn(&mut [u8], &[u8]) -> bool;
 
 impl Reduction {
+    /// Sets a row to values from which the reduction can start, given one of the rows to be reduced.
+    pub fn start(self) -> Reduce {
+        match self {
+            Self::Sum => |to, _| {
+                to.fill(0);
+                true
+            },
+            Self::Min | Self::Max => |to, from| {
+                to.copy_from_slice(from);
+                true
+            },
+        }
+    }
+
     /// `None` if the type has no such operation.
     pub fn for_type(self, datatype: &Datatype) -> Option<Reduce> {
         macro_rules! with {
@@ -30,8 +46,12 @@ impl Reduction {
             ($number:ty, $bits:expr) => {
                 match self {
                     Self::Sum => with!($number, $bits, |a, b| (a + b, false)),
-                    Self::Min => with!($number, $bits, |a, b| (if a <= b || a.is_nan() { a } else { b }, false)),
-                    Self::Max => with!($number, $bits, |a, b| (if a >= b || a.is_nan() { a } else { b }, false)),
+                    Self::Min => with!($number, $bits, |a, b| {
+                        (if a.is_nan() || !b.is_nan() && a.total_cmp(&b).is_le() { a } else { b }, false)
+                    }),
+                    Self::Max => with!($number, $bits, |a, b| {
+                        (if a.is_nan() || !b.is_nan() && a.total_cmp(&b).is_ge() { a } else { b }, false)
+                    }),
                 }
             };
         }
@@ -72,6 +92,20 @@ impl Reduction {
             _ => return None,
         })
     }
+}
+
+/// The value that marks a cell as having none, in the type of the cells. A NaN is no such mark, since it may be the only
+/// sign that a run has failed.
+pub fn missing_value(part: &Part, path: &str, datatype: &Arc<Datatype>) -> Option<Array> {
+    let mark = match ["_FillValue", "missing_value"].iter().find_map(|name| part.attribute(path, name)) {
+        Some(stated) if stated.datatype == *datatype => stated.clone(),
+        Some(stated) => Array::zero(datatype).with_numbers(&stated.floats()?)?,
+        // netCDF's readers do not mask the default fill of bytes.
+        None if part.dimensions.defined.is_empty() || datatype.size() == 1 => return None,
+        None => Array::netcdf_default_fill(datatype)?,
+    };
+    let is_number = matches!(mark.floats()?[..], [value] if !value.is_nan());
+    (is_number && mark.datatype == *datatype).then_some(mark)
 }
 
 fn reduce_rows<T, const SIZE: usize>(

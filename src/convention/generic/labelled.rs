@@ -13,7 +13,7 @@ use crate::base::error::{Error, Result};
 use crate::base::names::natural_order;
 use crate::convention::layout::Layout;
 use crate::convention::{Axes, Axis, Blocks, Edit, Outline, Overlap, Placement, PlacementKind, Recipe, Set};
-use crate::model::{Dataset, HashSet, IndexMap, Kind, Part, path};
+use crate::model::{Dataset, HashSet, IndexMap, Kind, Object, Part, path};
 
 /// One of a part's datasets that make up a merged one.
 #[derive(Clone, Copy)]
@@ -159,6 +159,14 @@ fn lost_block(set: &Set, layout: &Layout, columns: &[(&str, &[Block], PlacementK
     })
 }
 
+/// A soft link as it must be once it and its target have lost their labels. `None` for all that can stay as it is.
+fn relinked(layout: &Layout, path: &str, object: &Object) -> Option<Object> {
+    let Kind::SoftLink(target) = &object.kind else { return None };
+    let target = path::resolve(path::parent(path)?, target);
+    layout.label_of(path).or(layout.label_of(&target))?;
+    Some(Object { kind: Kind::SoftLink(layout.merged_path(&target).into_owned()), ..object.clone() })
+}
+
 /// Lays out the merged file without the labels. The attributes of a block's group move to the group that takes its
 /// contents. This comes last, since it moves the edits of attributes too.
 pub fn outline(set: &Set, layout: &Layout, recipe: &mut Recipe) -> Result<()> {
@@ -176,6 +184,8 @@ pub fn outline(set: &Set, layout: &Layout, recipe: &mut Recipe) -> Result<()> {
             if !is_kept(set, recipe, path) || merged != "/" && set.selector.exclude.cover(&merged) {
                 continue;
             }
+            let relinked = relinked(layout, path, object);
+            let object = relinked.as_ref().unwrap_or(object);
             outline.add(&merged, object);
             first_holders.resize(outline.file.objects.len(), part);
             outline.origins.entry(merged.to_string()).or_default().push((index, at));

@@ -226,23 +226,39 @@ impl Gather {
             reduction.for_type(datatype).unwrap_or_else(|| unreachable!("the plan refuses to reduce {datatype}"));
         to.fill(&region.shape(), U::of(&Array::zero(datatype).data));
         let pieces = coverage.touching(region);
-        // A minimum or a maximum cannot start from zero, so each cell starts as a value that one of its pieces has.
-        if reduction != sum::Reduction::Sum {
+        let missing = coverage.pieces.first().and_then(|piece| {
+            sum::missing_value(&self.plan.parts[piece.part], piece.source.as_deref().unwrap_or(path), datatype)
+        });
+        // Applies a step to the cells for which a piece has a value. False if any step fails.
+        let apply = |to: &mut Canvas<U>, common: &Region, terms: Vec<U>, step: sum::Reduce| {
+            let (terms, mut fits, mut used) = (U::into_data(terms), true, 0);
+            to.narrowed(region, common).combine(&common.shape(), U::of(&terms), |totals, row| {
+                let terms = &u8::of(&terms)[used..][..row.len()];
+                fits &= U::as_bytes(totals).is_some_and(|totals| match missing.as_ref().map(Array::bytes) {
+                    None => step(totals, terms),
+                    Some(mark) => (totals.chunks_mut(mark.len()).zip(terms.chunks(mark.len())))
+                        .all(|(total, term)| term == mark || step(total, term)),
+                });
+                used += row.len();
+            });
+            fits
+        };
+        if let Some(mark) = &missing {
+            for (_, common) in &pieces {
+                to.narrowed(region, common).fill(&common.shape(), U::of(&mark.data));
+            }
+        }
+        // A cell that has a value in some piece starts as zero in a sum, and otherwise as that value.
+        if missing.is_some() || reduction != sum::Reduction::Sum {
             for (piece, common) in &pieces {
-                let values = self.read_piece::<U>(placed, piece, common, scratch)?;
-                to.narrowed(region, common).copy_from(&values, common, common);
-                if common == region {
+                apply(to, common, self.read_piece::<U>(placed, piece, common, scratch)?, reduction.start());
+                if common == region && missing.is_none() {
                     break;
                 }
             }
         }
         for (piece, common) in pieces {
-            let terms = U::into_data(self.read_piece::<U>(placed, piece, &common, scratch)?);
-            let (mut fits, mut used) = (true, 0);
-            to.narrowed(region, &common).combine(&common.shape(), U::of(&terms), |totals, row| {
-                fits &= U::as_bytes(totals).is_some_and(|totals| reduce(totals, &u8::of(&terms)[used..][..row.len()]));
-                used += row.len();
-            });
+            let fits = apply(to, &common, self.read_piece::<U>(placed, piece, &common, scratch)?, reduce);
             if !fits {
                 return Err(self.plan.parts[piece.part]
                     .fault(format_args!("adding its {path} overflows {datatype} in cells {common}")));
