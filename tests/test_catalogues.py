@@ -118,3 +118,29 @@ def test_a_hash_table_is_refused_unless_it_is_left_out(tmp_path):
         assert "hash table" in refused(parts, out, INCONSISTENT, *flags)
     merge(parts, out, "--exclude", "/HashTable")
     assert_same(read(out, "PartType0/Column"), COLUMN)
+
+
+def test_the_offsets_of_illustris_follow_their_table(tmp_path):
+    parts, out = write(tmp_path, "arepo"), tmp_path / "out.hdf5"
+    for path in parts:
+        with h5py.File(path, "r+") as part:
+            part["Header"].attrs.update(FileOffsets_Group=[0, 3, 3], FileOffsets_Subhalo=[0, 3, 3])
+            for table in {"Group", "Subhalo"} & set(part):
+                part[f"Offsets/{table}_SnapByType"] = part[f"{table}/Column"][()]
+    merge(parts, out)
+    for table in "Group", "Subhalo":
+        assert_same(read(out, f"Offsets/{table}_SnapByType"), COLUMN)
+        with h5py.File(out) as merged:
+            assert merged["Header"].attrs[f"FileOffsets_{table}"].tolist() == [0]
+
+
+def test_light_cone_particles_are_passed_over_by_name(tmp_path):
+    write(tmp_path, "swift")
+    cones = [tmp_path / f"lightcone0_0000.{rank}.hdf5" for rank in range(2)]
+    for rank, path in enumerate(cones):
+        with h5py.File(path, "w") as part:
+            part.create_group("Lightcone").attrs.update(mpi_rank=[rank], nr_mpi_ranks=[2], file_index=[0])
+            part["DM/Coordinates"] = np.ones((2 + rank, 3))
+    log = run("merge", tmp_path, "--delete-inputs").stderr
+    assert "passed over" in log and all(path.name in log and path.exists() for path in cones)
+    refused(cones, tmp_path / "out.hdf5", INCONSISTENT)

@@ -17,6 +17,7 @@ use crate::model::{Array, Part, path};
 const HEADER: &str = "/Header";
 /// The number of files, as snapshots and as all other outputs name it.
 const FILES: [&str; 2] = ["NumFilesPerSnapshot", "NumFiles"];
+const OFFSETS: &str = "/Offsets";
 const COUNTS: &str = "NumPart_ThisFile";
 const TOTALS: &str = "NumPart_Total";
 const HIGH_WORDS: &str = "NumPart_Total_HighWord";
@@ -146,7 +147,7 @@ fn virtual_flag(part: &Part) -> Option<i64> {
 }
 
 fn is_catalogue_table(path: &str) -> bool {
-    ["/Group", "/Groups", "/Subhalo"].contains(&path)
+    ["/Group", "/Groups", "/Subhalo", OFFSETS].contains(&path)
 }
 
 /// K, for `/PartTypeK` and all that it contains.

@@ -4,7 +4,7 @@
 
 use itertools::{Itertools, izip};
 
-use super::{HEADER, check_rows, read_counts};
+use super::{HEADER, OFFSETS, check_rows, read_counts};
 use crate::base::error::Result;
 use crate::convention::{Edit, Placement, Recipe, Set};
 use crate::model::{Part, path};
@@ -39,7 +39,10 @@ pub fn counted_in(parts: &[Part]) -> impl Iterator<Item = &'static Table> {
 impl Table {
     pub fn describe(&self, set: &Set, recipe: &mut Recipe) -> Result<()> {
         let Self { group, count, total } = *self;
-        let (first, is_column) = (&set.parts[0], |column: &&str| path::ancestors(column).skip(1).contains(&group));
+        // The first Illustris run has further columns, such as `/Offsets/Group_SnapByType`.
+        let (first, offsets) = (&set.parts[0], format!("{OFFSETS}{group}_"));
+        let is_column =
+            |column: &&str| path::ancestors(column).skip(1).contains(&group) || column.starts_with(&offsets);
         let in_part: Vec<i64> = set.parts.iter().map(|part| read_count(part, count)).try_collect()?;
         let held = in_part.iter().copied().fold(0, i64::saturating_add);
         if set.agreed(HEADER, total)?.is_some() {
@@ -61,6 +64,11 @@ impl Table {
         }
         if let Some(model) = first.attribute(HEADER, count) {
             recipe.edit(HEADER, count, Edit::Set(model.with_integers(&[held])));
+        }
+        // It also lists the row at which each file starts.
+        let starts = format!("FileOffsets_{}", path::name(group));
+        if let Some(model) = first.attribute(HEADER, &starts) {
+            recipe.edit(HEADER, &starts, Edit::Set(model.with_integers(&[0])));
         }
         Ok(())
     }
