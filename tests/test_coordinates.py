@@ -123,3 +123,9 @@ def test_a_layout_places_what_the_coordinates_do_not(tmp_path):
             part.createVariable("peak", "i4")[...] = 3 - abs(rank - 1)
     rules = 'by_coordinates = true\n[[datasets]]\nmatch = "peak"\nplacement = "max"'
     check_placement(parts, {"depth": DEPTH, "peak": np.int32(3)}, layout=layout_file(tmp_path, rules))
+
+
+def test_tiles_of_one_row_keep_a_falling_coordinate(tmp_path):
+    merge(tiles(tmp_path, grid((9, 12), (9, 1))), tmp_path / "out.nc", FLAG)
+    assert_same(read(tmp_path / "out.nc", "lat"), LAT)
+    assert_same(read(tmp_path / "out.nc", "depth"), DEPTH)

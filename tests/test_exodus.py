@@ -276,3 +276,10 @@ def test_a_series_of_meshes_is_several_sets_and_whole_files_are_none(tmp_path):
     assert_merged(tmp_path / "out.e", models[0])
     assert_merged(tmp_path / "out.e-s002", models[1])
     assert len(list(tmp_path.iterdir())) == 8
+
+
+def test_two_nodes_of_a_part_with_one_id_are_refused(tmp_path):
+    parts = write_exodus(tmp_path, random_model(9, ranks=2))
+    with netCDF4.Dataset(parts[1], "a") as part:
+        part["node_num_map"][0] = part["node_num_map"][1]
+    assert "two nodes with the id" in refused(parts, tmp_path / "out.e", INCONSISTENT)

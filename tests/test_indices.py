@@ -185,3 +185,10 @@ def test_vizschema_polygons_keep_their_counts_and_padding(tmp_path):
         assert opened["mesh/polygons"][:, 4].tolist() == [99, 0, 99, 4]
     parts = write_vizschema(tmp_path, "polygons", [[5, 0, 1, 2, 3]])
     assert "counts 5 indices" in refused(parts, tmp_path / "no.h5", INCONSISTENT)
+
+
+@pytest.mark.parametrize("dtype", ["u2", "u8"])
+def test_minus_one_pads_unsigned_indices(tmp_path, dtype):
+    parts = write_triangles(tmp_path, [np.array([[0, 3, -1]]).astype(dtype)] * 2)
+    merge(parts, tmp_path / "out.h5", *layout(tmp_path, ROWS + "no_index = -1"))
+    assert_same(read(tmp_path / "out.h5", "corners"), np.array([[0, 3, -1], [4, 7, -1]]).astype(dtype))

@@ -94,7 +94,23 @@ pub fn nodes<'a>(database: &Database<'a>) -> Result<Numbering<'a>> {
         let fault = format_args!("it has no node_num_map, nor has {}, so both number their nodes from 1", parts[first]);
         return Err(parts[second].fault(fault).hint("without global ids, nothing shows which nodes are shared"));
     }
-    Ok(ids.numbering(ids.sorted(), true))
+    let order = ids.sorted();
+    check_distinct_in_part(database, &ids, &order)?;
+    Ok(ids.numbering(order, true))
+}
+
+/// Two nodes of one part with the same id would become one, and distort their elements.
+fn check_distinct_in_part(database: &Database, ids: &GlobalIds, order: &IdIndex) -> Result<()> {
+    let mut is_held = vec![false; order.rows as usize];
+    for ((part, ids), rows) in izip!(&ids.lists, &order.parts) {
+        let twin = rows.places.iter().position(|place| std::mem::replace(&mut is_held[place.row() as usize], true));
+        if let Some(local) = twin {
+            let id = i128::from(ids[local]) - BIAS;
+            return Err(database.set.parts[*part].fault(format_args!("it has two nodes with the id {id}")));
+        }
+        rows.places.iter().for_each(|place| is_held[place.row() as usize] = false);
+    }
+    Ok(())
 }
 
 /// Elements ascend by id if the ids are 1 to n and each block is an unbroken range of them. The blocks then follow

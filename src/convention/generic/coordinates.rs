@@ -96,8 +96,10 @@ impl Cut {
                 points(values).ok_or_else(|| part.fault(format_args!("{path} is {values}, not coordinates")))?;
             tiles.push((*index, *part, points));
         }
-        let is_descending =
-            tiles.iter().find_map(|(.., points)| Some(points.get(1)?.key < points[0].key)) == Some(true);
+        // Tiles of one point have no direction of their own, so the order of the parts gives it.
+        let falls_by_part = || tiles.iter().map(|(.., points)| points[0].key).unique().is_sorted_by(|a, b| a > b);
+        let falls_in_tile = tiles.iter().find_map(|(.., points)| Some(points.get(1)?.key < points[0].key));
+        let is_descending = falls_in_tile.unwrap_or_else(falls_by_part);
         for (_, part, points) in &mut tiles {
             points.iter_mut().filter(|_| is_descending).for_each(|point| point.key = -point.key);
             if !points.is_sorted_by(|a, b| a.key < b.key) {

@@ -96,6 +96,12 @@ impl TypedObjects<'_> {
             let rows = match (text(set, field, "vsCentering").as_deref(), &mesh.cells[..]) {
                 (None | Some("nodal"), _) | (_, []) => points,
                 (Some("zonal"), [(table, _)]) => table,
+                // Joined by rank, its rows would not follow the cells, which are joined table by table.
+                (Some("zonal"), _) => {
+                    let fault =
+                        format_args!("{field} is zonal, and {path} does not say in which order its kinds of cell come");
+                    return Err(set.parts[0].fault(fault).hint(format_args!("--exclude {field} merges the rest")));
+                }
                 (centering, _) => {
                     let centering = centering.unwrap_or_default();
                     let fault = format_args!("{field} is {centering}, and {path} does not say what its rows belong to");
