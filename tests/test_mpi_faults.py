@@ -66,7 +66,7 @@ FAULTS = [
     ("close", 0, contiguous, [], "fsync", ".out.h5.", 0, OUTPUT),
     *(("copy", rank, contiguous, [], "pwrite64", ".out.h5.", -1, OUTPUT) for rank in (0, 1)),
     ("copy", 1, contiguous, [], "fsync", ".out.h5.", 0, OUTPUT),
-    *(("verify", rank, contiguous, WITHOUT_RECORD, "pread64", "part", -1, INCOMPLETE) for rank in (0, 1)),
+    *(("verify", rank, contiguous, WITHOUT_RECORD, "pread64", ".out.h5.", -1, INCOMPLETE) for rank in (0, 1)),
     *(("record", rank, contiguous, ["--delete-inputs"], "pwrite64", "h5stitch-undo", 1, OUTPUT) for rank in (0, 1)),
     ("publish", 0, contiguous, WITHOUT_RECORD, "renameat2", ".out.h5.", 0, OUTPUT),
 ]
@@ -86,7 +86,9 @@ def aim(folder, rank, write, flags, name, file, index):
     shutil.rmtree(folder)
     folder.mkdir()
     write(folder)
-    return arguments, lambda fault: mpirun(2, {rank: traced(folder, name, f"{fault}:when={number}", path)})
+    # Verification reads again what it could not read for its digests, so a fault in reading the output has to last.
+    when = f"{number}+" if (name, file) == ("pread64", ".out.h5.") else number
+    return arguments, lambda fault: mpirun(2, {rank: traced(folder, name, f"{fault}:when={when}", path)})
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault[0]}-{fault[1]}-{fault[4]}")
