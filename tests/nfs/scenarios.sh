@@ -38,7 +38,8 @@ end_stall() {
 cp -r /share/sets /tmp
 cd /tmp/sets
 set_up_server
-for version in 3 4.2; do
+# NFS 3 comes last, since the locks that doctor leaves hanging there hold up the server for minutes.
+for version in 4.2 3; do
     results=/share/results/$version
     mount_clients $version
     echo "$SECONDS s: NFS $version is mounted"
@@ -71,6 +72,7 @@ for version in 3 4.2; do
     # Three sets are too few for two ranks to take whole ones.
     merge_and_restore mpi mpi large-contiguous large-classic new-chunks
 
+    [ $version = 3 ] && break
     rm -r /export/*
     unmount_clients
 done
