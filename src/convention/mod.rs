@@ -29,7 +29,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 pub use exodus::is_named_as_exodus_part;
-pub use generic::{NAME as GENERIC, Survey, is_coordinate};
+pub use generic::{DraftInput, NAME as GENERIC, is_coordinate};
 pub use ids::{IdIndex, Place};
 pub use netcdf::MitgcmProcesses;
 pub use outline::Outline;

@@ -6,7 +6,7 @@ use crate::base::error::{Error, Result};
 use crate::base::names;
 use crate::base::options::Options;
 use crate::base::team::Team;
-use crate::convention::{GENERIC, Survey, is_coordinate};
+use crate::convention::{DraftInput, GENERIC, is_coordinate};
 use crate::model::Part;
 use crate::ops::session::Session;
 use crate::plan::{Placed, Plan, Siblings};
@@ -41,7 +41,7 @@ pub fn layout(paths: &[PathBuf], name: &str, session: &Session) -> Result<String
     }
     parts.sort_by_cached_key(|part| names::natural_order(&part.path));
     let convention = session.conventions.detect(&parts).ok().map(|convention| convention.name());
-    let survey = Survey {
+    let survey = DraftInput {
         parts: &parts,
         read: &|part, path| session.read_whole(part, path),
         has_tiling_coordinates: have_tiling_coordinates(&parts, session),

@@ -14,7 +14,7 @@ pub struct Database<'a> {
 
 /// A variable in one part.
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
+pub struct PartVariable<'a> {
     /// The part's index in the set.
     pub index: usize,
     pub part: &'a Part,
@@ -32,22 +32,22 @@ impl<'a> Database<'a> {
         self.set.parts[part].dimensions.length(&self.path(dimension)).unwrap_or(0)
     }
 
-    pub fn source(&self, index: usize, name: &str) -> Option<Source<'a>> {
+    pub fn source(&self, index: usize, name: &str) -> Option<PartVariable<'a>> {
         let part = &self.set.parts[index];
         let path = part.paths.get(&self.path(name))?;
-        Some(Source { index, part, path, dataset: part.dataset(path)? })
+        Some(PartVariable { index, part, path, dataset: part.dataset(path)? })
     }
 
     /// The variable in each part that has it.
-    pub fn sources(&self, name: &str) -> Vec<Source<'a>> {
+    pub fn sources(&self, name: &str) -> Vec<PartVariable<'a>> {
         (0..self.set.parts.len()).filter_map(|index| self.source(index, name)).collect()
     }
 
     /// Reads the variables side by side, and gives what `convert` makes of each.
     pub fn read_all<T: Send>(
         &self,
-        sources: &[Source<'a>],
-        convert: impl Fn(&Source<'a>, Array) -> Result<T> + Sync,
+        sources: &[PartVariable<'a>],
+        convert: impl Fn(&PartVariable<'a>, Array) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         let (workers, read) = (self.set.workers, self.set.read);
         workers.map(workers.threads(), sources, |source| convert(source, read(source.part, source.path)?))
@@ -56,8 +56,8 @@ impl<'a> Database<'a> {
     /// Hands over the variables in order, with only a few in memory at a time.
     pub fn read_each(
         &self,
-        sources: &[Source<'a>],
-        mut take: impl FnMut(&Source<'a>, Array) -> Result<()>,
+        sources: &[PartVariable<'a>],
+        mut take: impl FnMut(&PartVariable<'a>, Array) -> Result<()>,
     ) -> Result<()> {
         sources.chunks(32 * self.set.workers.threads()).try_for_each(|some| {
             let arrays = self.read_all(some, |_, array| Ok(array))?;

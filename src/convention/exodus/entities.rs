@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::database::{Database, Source};
+use super::database::{Database, PartVariable};
 use super::schema::Family;
 use crate::base::error::Result;
 use crate::convention::IdIndex;
@@ -15,12 +15,12 @@ use crate::model::{HashMap, IndexMap};
 pub struct Found {
     pub id: i64,
     /// The parts that list it, in rank order.
-    pub shares: Vec<Share>,
+    pub shares: Vec<Members>,
 }
 
 /// What one part has of an entity.
 #[derive(Clone, Copy)]
-pub struct Share {
+pub struct Members {
     pub part: usize,
     /// In the part's tables, from 1.
     pub position: usize,
@@ -28,7 +28,7 @@ pub struct Share {
 }
 
 pub struct Entity {
-    pub shares: Vec<Share>,
+    pub shares: Vec<Members>,
     pub members: Arc<IdIndex>,
     pub factors: Arc<IdIndex>,
 }
@@ -60,8 +60,8 @@ impl Entities {
     /// Each node once, in ascending order.
     pub fn node_sets(database: &Database, family: &'static Family, nodes: &Arc<IdIndex>) -> Result<Self> {
         let entity = |Found { id, shares }| {
-            let sources: Vec<Source> = index_sources(database, family, id, &shares).try_collect()?;
-            let members = database.read_all(&sources, |&Source { index, part, path, dataset }, array| {
+            let sources: Vec<PartVariable> = index_sources(database, family, id, &shares).try_collect()?;
+            let members = database.read_all(&sources, |&PartVariable { index, part, path, dataset }, array| {
                 let places = nodes.places_of(index);
                 let node = |local: i128| Some(places.get(usize::try_from(local - 1).ok()?)?.row());
                 let members = column(part, path, &array, dataset.whole().cells(), node);
@@ -79,7 +79,7 @@ impl Entities {
         let entity = |Found { id, shares }| {
             index_sources(database, family, id, &shares).try_for_each(|source| source.map(drop))?;
             let stem = family.factors.unwrap_or_default();
-            let factors = |share: &Share| database.length(share.part, &format!("{stem}{}", share.position));
+            let factors = |share: &Members| database.length(share.part, &format!("{stem}{}", share.position));
             let bare = shares.iter().find(|share| share.members > 0 && factors(share) == 0);
             if let Some((bare, other)) = bare.zip(shares.iter().find(|share| factors(share) > 0)) {
                 let (parts, what) = (database.set.parts, format!("the number of factors of {} {id}", family.noun));
@@ -99,10 +99,10 @@ pub fn find(database: &Database, family: &Family) -> Result<Vec<Found>> {
     let parts = database.set.parts;
     let listing = (0..parts.len()).filter(|&part| database.length(part, family.count) > 0);
     let lacks_ids = |part: usize| parts[part].fault(format_args!("{} is missing", database.path(family.ids)));
-    let sources: Vec<Source> =
+    let sources: Vec<PartVariable> =
         listing.map(|part| database.source(part, family.ids).ok_or_else(|| lacks_ids(part))).try_collect()?;
-    let mut found: IndexMap<i64, Vec<Share>> = IndexMap::default();
-    database.read_each(&sources, |&Source { index, part, path, .. }, array| {
+    let mut found: IndexMap<i64, Vec<Members>> = IndexMap::default();
+    database.read_each(&sources, |&PartVariable { index, part, path, .. }, array| {
         let ids = column(part, path, &array, database.length(index, family.count), |id| i64::try_from(id).ok())?;
         for (position, id) in (1..).zip(ids) {
             let members = database.length(index, &format!("{}{position}", family.members));
@@ -116,7 +116,7 @@ pub fn find(database: &Database, family: &Family) -> Result<Vec<Found>> {
                     return Err(part.fault(format_args!("it has two {}s with the id {id}", family.noun)));
                 }
                 Some(twin) if members == 0 => shares.push(twin),
-                _ => shares.push(Share { part: index, position, members }),
+                _ => shares.push(Members { part: index, position, members }),
             }
         }
         Ok(())
@@ -129,8 +129,8 @@ pub fn index_sources<'a>(
     database: &Database<'a>,
     family: &Family,
     id: i64,
-    shares: &[Share],
-) -> impl Iterator<Item = Result<Source<'a>>> {
+    shares: &[Members],
+) -> impl Iterator<Item = Result<PartVariable<'a>>> {
     shares.iter().filter(|share| share.members > 0).map(move |share| {
         let (name, part) = (format!("{}{}", family.indices, share.position), &database.set.parts[share.part]);
         let missing = || part.fault(format_args!("{} {id} has members, but {name} is missing", family.noun));

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use itertools::{Itertools, izip};
 
-use super::database::{Database, Source, names_in};
-use super::entities::{self, Entities, Entity, Found, Share};
+use super::database::{Database, PartVariable, names_in};
+use super::entities::{self, Entities, Entity, Found, Members};
 use super::schema::{BLOCKS, ELEMENT_IDS, ELEMENTS, IdMaps, NODE_IDS};
 use crate::base::error::Result;
 use crate::convention::IdIndex;
@@ -17,11 +17,11 @@ use crate::model::Array;
 const BIAS: i128 = 1 << 63;
 
 /// The order of all nodes or all elements.
-pub struct Numbering<'a> {
+pub struct MergedOrder<'a> {
     pub maps: &'static IdMaps,
     pub order: Arc<IdIndex>,
     /// The ids of the merged rows unless they are 1 to n, with a part's map as the model for the variable.
-    pub number_map: Option<(Source<'a>, Array)>,
+    pub number_map: Option<(PartVariable<'a>, Array)>,
 }
 
 /// The global ids that the parts give to their nodes or elements.
@@ -29,7 +29,7 @@ struct GlobalIds<'a> {
     maps: &'static IdMaps,
     /// For each part that has any, with [`BIAS`] added.
     lists: Vec<(usize, Vec<u64>)>,
-    model: Option<Source<'a>>,
+    model: Option<PartVariable<'a>>,
     /// The parts without a map, whose ids are 1 to n.
     unmapped: Vec<usize>,
 }
@@ -47,9 +47,9 @@ impl<'a> GlobalIds<'a> {
             Ok(())
         })?;
         let with_rows = (0..counts.len()).filter(|&part| counts[part] > 0);
-        let (sources, unmapped): (Vec<Source>, Vec<usize>) =
+        let (sources, unmapped): (Vec<PartVariable>, Vec<usize>) =
             with_rows.map(|part| database.source(part, &names[part]).ok_or(part)).partition_result();
-        let mut lists = database.read_all(&sources, |&Source { index, part, path, .. }, array| {
+        let mut lists = database.read_all(&sources, |&PartVariable { index, part, path, .. }, array| {
             Ok((index, column(part, path, &array, counts[index], |id| u64::try_from(id + BIAS).ok())?))
         })?;
         for &part in &unmapped {
@@ -69,8 +69,8 @@ impl<'a> GlobalIds<'a> {
         self.lists.iter().all(|list| list.1.iter().all(|id| id.wrapping_sub(first) < distinct))
     }
 
-    fn numbering(&self, order: Arc<IdIndex>, is_by_id: bool) -> Numbering<'a> {
-        let map = |model: Source<'a>| {
+    fn numbering(&self, order: Arc<IdIndex>, is_by_id: bool) -> MergedOrder<'a> {
+        let map = |model: PartVariable<'a>| {
             let mut ids = vec![0; order.rows as usize];
             for (list, rows) in izip!(&self.lists, &order.parts) {
                 izip!(&list.1, &rows.places)
@@ -82,12 +82,12 @@ impl<'a> GlobalIds<'a> {
         let is_implied = is_by_id && self.count_from_one(order.rows);
         let mut number_map = self.model.filter(|_| !is_implied).and_then(map);
         number_map.iter_mut().for_each(|(_, array)| array.shape = Some([order.rows][..].into()));
-        Numbering { maps: self.maps, order, number_map }
+        MergedOrder { maps: self.maps, order, number_map }
     }
 }
 
 /// Nodes ascend by id.
-pub fn nodes<'a>(database: &Database<'a>) -> Result<Numbering<'a>> {
+pub fn nodes<'a>(database: &Database<'a>) -> Result<MergedOrder<'a>> {
     let ids = GlobalIds::read(database, &NODE_IDS)?;
     if let [first, second, ..] = ids.unmapped[..] {
         let parts = database.set.parts;
@@ -115,7 +115,7 @@ fn check_distinct_in_part(database: &Database, ids: &GlobalIds, order: &IdIndex)
 
 /// Elements ascend by id if the ids are 1 to n and each block is an unbroken range of them. The blocks then follow
 /// those ranges. Otherwise the order is block, rank, and position in the part.
-pub fn elements<'a>(database: &Database<'a>, nodes: &Arc<IdIndex>) -> Result<(Numbering<'a>, Entities)> {
+pub fn elements<'a>(database: &Database<'a>, nodes: &Arc<IdIndex>) -> Result<(MergedOrder<'a>, Entities)> {
     let mut blocks = find_blocks(database)?;
     let ids = GlobalIds::read(database, &ELEMENT_IDS)?;
     // Elements are not shared, so parts that give none of them an id can still be joined.
@@ -186,7 +186,7 @@ fn find_blocks(database: &Database) -> Result<Vec<Block>> {
     let mut blocks = found.into_iter().map(|found| Block { found, locals: Vec::new() }).collect_vec();
     for (part, shares) in in_parts.into_iter().enumerate() {
         let mut end = 0_usize;
-        for (index, Share { members, .. }) in shares.into_iter().sorted_by_key(|(_, share)| share.position) {
+        for (index, Members { members, .. }) in shares.into_iter().sorted_by_key(|(_, share)| share.position) {
             let first = end;
             end = first.saturating_add(members as usize);
             blocks[index].locals.push((part, first..end));
@@ -200,8 +200,8 @@ fn find_blocks(database: &Database) -> Result<Vec<Block>> {
 }
 
 fn check_topology(database: &Database, Found { id, shares }: &Found) -> Result<()> {
-    let sources: Vec<Source> = entities::index_sources(database, &BLOCKS, *id, shares).try_collect()?;
-    let topology = |source: &Source| source.part.text(source.path, "elem_type").unwrap_or_default();
+    let sources: Vec<PartVariable> = entities::index_sources(database, &BLOCKS, *id, shares).try_collect()?;
+    let topology = |source: &PartVariable| source.part.text(source.path, "elem_type").unwrap_or_default();
     let Some(first) = sources.first() else { return Ok(()) };
     if let Some(odd) = sources.iter().find(|source| !topology(source).eq_ignore_ascii_case(&topology(first))) {
         return Err(odd.part.conflict(

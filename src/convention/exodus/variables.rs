@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use itertools::{Itertools, izip};
 
-use super::database::{Database, Source};
+use super::database::{Database, PartVariable};
 use super::entities::{Entities, Entity};
-use super::numbering::{self, Numbering};
+use super::numbering::{self, MergedOrder};
 use super::schema::{self, ELEMENT_SETS, NODE_SETS, SIDE_SETS, TIMES, split_number};
 use super::whole;
 use crate::base::error::Result;
@@ -18,13 +18,13 @@ struct Variable<'a> {
     dimensions: Vec<String>,
     /// The index of its family and of its entity in that, if it belongs to a block or a set.
     entity: Option<(usize, usize)>,
-    sources: Vec<Source<'a>>,
+    sources: Vec<PartVariable<'a>>,
 }
 
 struct Mesh<'a> {
     database: &'a Database<'a>,
     /// Of the nodes and of the elements.
-    numberings: [Numbering<'a>; 2],
+    numberings: [MergedOrder<'a>; 2],
     families: [Entities; 4],
 }
 
@@ -40,7 +40,7 @@ pub fn describe<'a>(database: &'a Database<'a>, outline: &mut Outline, recipe: &
         Entities::element_sets(database, &ELEMENT_SETS, &elements.order)?,
     ];
     let mesh = Mesh { database, numberings: [nodes, elements], families };
-    for Numbering { maps, order, number_map } in &mesh.numberings {
+    for MergedOrder { maps, order, number_map } in &mesh.numberings {
         let dimension = database.path(maps.count);
         if order.rows > 0 {
             outline.define(&dimension, Dimension { length: order.rows, is_unlimited: false });
@@ -85,7 +85,7 @@ impl<'a> Mesh<'a> {
         let mut variables: IndexMap<String, Variable> = IndexMap::default();
         for (index, part) in self.database.set.parts.iter().enumerate() {
             for (path, dataset) in part.datasets().filter(|(path, _)| path::parent(path) == Some(self.database.group)) {
-                let source = Source { index, part, path, dataset };
+                let source = PartVariable { index, part, path, dataset };
                 let Some((merged, variable)) = self.as_merged(source) else { continue };
                 match variables.get_mut(&merged) {
                     Some(known) if known.dimensions != variable.dimensions => {
@@ -103,7 +103,7 @@ impl<'a> Mesh<'a> {
     }
 
     /// A part's variable under the names that it has in the merged file. `None` if it is left out.
-    fn as_merged(&self, source: Source<'a>) -> Option<(String, Variable<'a>)> {
+    fn as_merged(&self, source: PartVariable<'a>) -> Option<(String, Variable<'a>)> {
         let (name, mut dimensions) = (path::name(source.path), source.part.dimensions.of(source.path).to_vec());
         let is_per_rank = |dimension: &String| schema::is_per_rank_dimension(path::name(dimension));
         if schema::is_per_rank_variable(name) || dimensions.iter().any(is_per_rank) {
@@ -191,7 +191,7 @@ impl<'a> Mesh<'a> {
                 sources.push(RowSource::Constant(Arc::new(value)));
                 continue;
             };
-            let Source { part, path: own, dataset, .. } = *with_rows[found];
+            let PartVariable { part, path: own, dataset, .. } = *with_rows[found];
             shape[axis] = rows.places.len() as u64;
             let skipped = usize::from(is_in_time && axis > 0);
             if dataset.shape[skipped..] != shape[skipped..] {
@@ -251,7 +251,7 @@ impl<'a> Mesh<'a> {
 
 impl Variable<'_> {
     fn add_to(&self, outline: &mut Outline, path: &str, shape: &[u64]) -> Result<()> {
-        let Source { part, path: own, .. } = self.sources[0];
+        let PartVariable { part, path: own, .. } = self.sources[0];
         for (name, own, &length) in izip!(&self.dimensions, part.dimensions.of(own), shape) {
             let is_unlimited = part.dimensions.defined[own].is_unlimited;
             let known = outline.define(name, Dimension { length, is_unlimited });

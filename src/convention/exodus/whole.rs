@@ -1,6 +1,6 @@
 //! The variables that each part holds whole: tables of blocks and sets, names, times and global values.
 
-use super::database::{Database, Source, names_in};
+use super::database::{Database, PartVariable, names_in};
 use super::entities::{Entities, Entity};
 use super::schema::{Family, LAST_TIME};
 use crate::base::error::Result;
@@ -8,7 +8,7 @@ use crate::convention::{Edit, Recipe, Shape};
 use crate::model::{Array, Data, Datatype, path};
 
 /// A table with a row for each entity. Flags are united. Otherwise the first part that fills in a row gives it.
-pub fn table<'a>(database: &Database<'a>, entities: &Entities, sources: &[Source<'a>]) -> Result<Array> {
+pub fn table<'a>(database: &Database<'a>, entities: &Entities, sources: &[PartVariable<'a>]) -> Result<Array> {
     let first = sources[0];
     let (name, datatype) = (path::name(first.path), &first.dataset.datatype);
     let are_flags = name.ends_with("_status") || name == entities.family.truth_table;
@@ -60,7 +60,7 @@ pub fn truth_table_lists(
 }
 
 /// The times of the part that has the most steps. The others must have the same, and are incomplete with fewer.
-pub fn times<'a>(database: &Database<'a>, sources: &[Source<'a>], recipe: &mut Recipe) -> Result<Array> {
+pub fn times<'a>(database: &Database<'a>, sources: &[PartVariable<'a>], recipe: &mut Recipe) -> Result<Array> {
     let (longest, times) = fullest(database, sources)?;
     database.read_each(sources, |source, own| {
         if !times.bytes().starts_with(own.bytes()) {
@@ -96,7 +96,12 @@ fn note_unfinished_step(database: &Database, times: &Array, recipe: &mut Recipe)
 
 /// A variable that does not depend on the mesh. The lowest rank gives the records of its history and the global
 /// values. Anything else must agree, since a name means the same only at the same position.
-pub fn common<'a>(database: &Database<'a>, path: &str, sources: &[Source<'a>], recipe: &mut Recipe) -> Result<Array> {
+pub fn common<'a>(
+    database: &Database<'a>,
+    path: &str,
+    sources: &[PartVariable<'a>],
+    recipe: &mut Recipe,
+) -> Result<Array> {
     let name = path::name(path);
     if ["qa_records", "info_records"].contains(&name) {
         return (database.set.read)(sources[0].part, sources[0].path);
@@ -129,7 +134,7 @@ pub fn common<'a>(database: &Database<'a>, path: &str, sources: &[Source<'a>], r
 }
 
 /// The first of the copies that have the most cells.
-fn fullest<'a>(database: &Database<'a>, sources: &[Source<'a>]) -> Result<(Source<'a>, Array)> {
+fn fullest<'a>(database: &Database<'a>, sources: &[PartVariable<'a>]) -> Result<(PartVariable<'a>, Array)> {
     let fullest = sources.iter().min_by_key(|source| std::cmp::Reverse(source.dataset.whole().cells()));
     let source = *fullest.unwrap_or(&sources[0]);
     Ok((source, (database.set.read)(source.part, source.path)?))

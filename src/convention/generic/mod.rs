@@ -16,7 +16,7 @@ mod tidy;
 mod tiling;
 
 pub use coordinates::is_coordinate;
-pub use draft::Survey;
+pub use draft::DraftInput;
 use itertools::Itertools;
 use lookup::{Lookup, ReadBefore, Site};
 use placer::RulePlacer;

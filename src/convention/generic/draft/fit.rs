@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use itertools::{Itertools, iproduct};
 
-use super::Survey;
+use super::DraftInput;
 use super::text::{list, quoted};
 use crate::base::error::Result;
 use crate::base::options::AxisOrder;
@@ -40,7 +40,7 @@ struct FittedAxis {
 impl<'a> Reading<'a> {
     /// The different ways in which the pieces of `sample` fit together.
     pub fn all(
-        survey: &Survey<'a>,
+        survey: &DraftInput<'a>,
         sample: &'a str,
         differing: &'a [IntegerAttribute<'a>],
         constant: &'a [IntegerAttribute<'a>],
@@ -69,7 +69,7 @@ impl<'a> Reading<'a> {
     }
 
     /// The datasets that it places, by the keys of their rule.
-    pub fn rules(&self, survey: &Survey, datasets: &IndexSet<&'a str>) -> Result<IndexMap<String, Vec<&'a str>>> {
+    pub fn rules(&self, survey: &DraftInput, datasets: &IndexSet<&'a str>) -> Result<IndexMap<String, Vec<&'a str>>> {
         let mut rules: IndexMap<String, Vec<&str>> = IndexMap::default();
         for &path in datasets {
             if let Some(axes) = self.fit(survey, path)? {
@@ -80,14 +80,14 @@ impl<'a> Reading<'a> {
     }
 
     /// The number of datasets that lie on all axes of the grid.
-    pub fn support(&self, survey: &Survey, datasets: &IndexSet<&str>) -> Result<usize> {
+    pub fn support(&self, survey: &DraftInput, datasets: &IndexSet<&str>) -> Result<usize> {
         let is_full =
             |axes: &Option<Vec<FittedAxis>>| axes.as_ref().is_some_and(|axes| axes.len() == self.guess.axes.len());
         datasets.iter().map(|path| self.fit(survey, path)).process_results(|fits| fits.filter(is_full).count())
     }
 
     /// `None` unless the dataset lies on the grid in just one way.
-    fn fit(&self, survey: &Survey, path: &str) -> Result<Option<Vec<FittedAxis>>> {
+    fn fit(&self, survey: &DraftInput, path: &str) -> Result<Option<Vec<FittedAxis>>> {
         let (pieces, grid_axes) = (survey.pieces(path), self.guess.axes.len());
         let pairs = pieces.iter().zip(&self.tiles).filter(|(piece, tile)| piece.is_some() || tile.is_some());
         let pairs: Option<Vec<_>> =
@@ -152,7 +152,7 @@ impl<'a> Reading<'a> {
         distinct.iter().map(|piece| &piece.0).all_unique() && !distinct.iter().map(|piece| piece.1).all_equal()
     }
 
-    fn keys(&self, survey: &Survey, path: &str, axes: &[FittedAxis]) -> String {
+    fn keys(&self, survey: &DraftInput, path: &str, axes: &[FittedAxis]) -> String {
         let (guess, count) = (&self.guess, self.guess.axes.len());
         let is_reversed = guess.order == AxisOrder::Fortran && axes.len() == count;
         let listed = if is_reversed { axes.iter().rev().collect_vec() } else { axes.iter().collect() };

@@ -2,14 +2,14 @@
 
 use itertools::{Itertools, izip};
 
-use super::{LARGEST_COMPARED, Survey, Treatment};
+use super::{DraftInput, LARGEST_COMPARED, Treatment};
 use crate::base::error::Result;
 use crate::model::{Array, Datatype};
 
 /// Neighbours are searched for up to this many common rows.
 const MOST_SHARED_ROWS: usize = 16;
 
-impl<'a> Survey<'a> {
+impl<'a> DraftInput<'a> {
     /// What the dataset may be instead of a plain list along `axis`. `others` are those that it may point into.
     pub(super) fn doubt_about_rows(
         &self,

@@ -29,7 +29,7 @@ const MOST_CELLS_BY_RANK: u64 = 16;
 const MOST_COMPONENTS: u64 = 9;
 
 /// What a draft is made from.
-pub struct Survey<'a> {
+pub struct DraftInput<'a> {
     /// In the order of their names.
     pub parts: &'a [Part],
     pub read: ReadDataset<'a>,
@@ -77,7 +77,7 @@ impl Grid<'_> {
 }
 
 struct Draft<'a> {
-    survey: &'a Survey<'a>,
+    survey: &'a DraftInput<'a>,
     datasets: IndexSet<&'a str>,
     constant: &'a [IntegerAttribute<'a>],
     rank: Option<&'a IntegerAttribute<'a>>,
@@ -85,7 +85,7 @@ struct Draft<'a> {
     others: IndexMap<Treatment<'a>, Vec<&'a str>>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> DraftInput<'a> {
     /// The text of the layout file. There must be a part.
     pub fn draft(&self) -> Result<String> {
         let datasets: IndexSet<&str> =
