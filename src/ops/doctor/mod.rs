@@ -125,7 +125,7 @@ pub fn examine(folder: impl AsRef<Path>, probes: Probes, progress: &dyn Progress
 
 pub(crate) fn examine_with(folder: &Path, probes: Probes, progress: &dyn Progress, team: Team) -> Result<Diagnosis> {
     let mut prober = Prober::new(folder, probes.timeout, progress, team);
-    let (hosts, mounts) = probes::run_all(&mut prober, folder, probes.size.0)?;
+    let (hosts, mounts) = probes::run_all(&mut prober, folder, probes.size.0).inspect_err(|_| prober.clean_up())?;
     let (folder, findings) = (folder.to_owned(), prober.findings);
     let diagnosis = Diagnosis { folder, ranks: team.size(), hosts, mounts, findings, advice: Vec::new() };
     Ok(Diagnosis { advice: advice::give(&diagnosis), ..diagnosis })

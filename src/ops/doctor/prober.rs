@@ -16,6 +16,8 @@ use crate::base::team::{Phase, Team};
 use crate::base::workers::lock;
 
 const CANCELLATION_STEP: Duration = Duration::from_millis(20);
+/// How long an interrupted examination waits for its files to be removed.
+const CLEANING_TIME: Duration = Duration::from_secs(2);
 
 /// The folder under test, and the files that last longer than one probe. A probe that hangs keeps a reference to it.
 #[derive(Default)]
@@ -100,6 +102,13 @@ impl<'a> Prober<'a> {
             }
         });
         Ok(value.filter(|_| self.findings.last().is_some_and(|last| last.status == Verdict::Ok)))
+    }
+
+    /// Removes the files after an interruption. The probe that was running may still hold them, so a drop would not.
+    pub fn clean_up(&self) {
+        let ((sender, removed), files) = (channel(), self.files.clone());
+        let _ = std::thread::Builder::new().spawn(move || sender.send(files.remove()));
+        let _ = removed.recv_timeout(CLEANING_TIME);
     }
 
     /// A call that hangs in the kernel cannot be stopped, so it is made on a thread that can be left behind.
