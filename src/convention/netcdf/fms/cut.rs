@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::super::{compressed, icebergs};
 use super::{COUNT, DECOMPOSITION};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::convention::cutting::{Cutter, FoundCutter, Share, Whole, position_x_fastest};
 use crate::model::{Array, Part, Tree, path};
 
@@ -73,7 +73,7 @@ pub fn cutter<'a>(whole: &'a Whole<'a>) -> FoundCutter<'a> {
                 let error = whole.refusal(format_args!("no coordinate variable runs along {}", AXES[axis]));
                 error.hint("FMS marks one with the attribute cartesian_axis or axis, whose value is X or Y")
             })?;
-        Ok::<_, crate::Error>(length - u64::from(along().any(|other| other.2 + 1 == length)))
+        Ok::<_, Error>(length - u64::from(along().any(|other| other.2 + 1 == length)))
     };
     let cells = [cells(0)?, cells(1)?];
     dimensions.retain(|&(_, axis, length)| (cells[axis]..=cells[axis] + 1).contains(&length));
