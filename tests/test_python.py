@@ -74,7 +74,8 @@ def test_the_stubs_list_every_option_and_every_compiled_name(tmp_path):
     assert {field.target.id for field in options.body} == set(re.findall(r"`(\w+)`", str(caught.value))) - {"unknown"}
     stubs = ast.parse((ROOT / "bindings/python/h5stitch/_native.pyi").read_text())
     stubbed = {node.name for node in ast.walk(stubs) if isinstance(node, ast.FunctionDef | ast.ClassDef)}
-    compiled = {name for name in [*dir(h5stitch._native), *dir(h5stitch._native.Set)] if name[0] != "_"}
+    owners = [h5stitch._native, h5stitch._native.Set, h5stitch._native.Series, h5stitch._native.Dump]
+    compiled = {name for owner in owners for name in dir(owner) if name[0] != "_"}
     assert stubbed - {"__new__"} == compiled - {"VERSION"}
     assert all(getattr(h5stitch, name) for name in h5stitch.__all__)
 
