@@ -1,6 +1,7 @@
 """What is timed: the inputs, the commands, and which of them race."""
 
 import shutil
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +13,13 @@ from interfaces import INTERFACES, MPIRUN, Job
 ROOT = Path(__file__).resolve().parent.parent
 deflated = partial(blocks, fields=2, compression="gzip", shuffle=True, chunks=(16, 64, 64))
 
+
+def merged_bricks(folder: Path) -> None:
+    """A merged file with its undo record."""
+    INPUTS["bricks"](folder)
+    subprocess.run([ROOT / "target/release/h5stitch", "merge", "-q", "--delete-inputs", folder], check=True)
+
+
 INPUTS: dict[str, Callable[[Path], object]] = {
     "bricks": partial(blocks, shape=(384,) * 3, ranks=(4, 4, 4), fields=3),
     "ghosts": partial(blocks, shape=(250,) * 3, ranks=(3, 5, 4), fields=2, ghost=2, components=3),
@@ -21,6 +29,9 @@ INPUTS: dict[str, Callable[[Path], object]] = {
     "fms-plain": partial(fms, shape=(4, 25, 540, 720), ranks=(6, 8), fields=4, deflate=False),
     "fms-aligned": partial(fms, shape=(2, 25, 540, 720), ranks=(6, 8), fields=4, deflate=True),
     "fms-uneven": partial(fms, shape=(2, 25, 545, 725), ranks=(6, 8), fields=4, deflate=True),
+    "classic-fms": partial(fms, shape=(4, 25, 545, 725), ranks=(6, 8), fields=4, deflate=False, classic=True),
+    "many-tiles": partial(fms, shape=(2, 5, 480, 600), ranks=(24, 30), fields=30, deflate=False),
+    "merged-bricks": merged_bricks,
     "500-tiles": partial(fms, shape=(1, 10, 400, 500), ranks=(20, 25), fields=30, deflate=False),
     "deflate-aligned": partial(deflated, shape=(256, 256, 384), ranks=(2, 4, 3)),
     "deflate-uneven": partial(deflated, shape=(250, 270, 370), ranks=(3, 4, 3)),
@@ -62,6 +73,7 @@ COMMANDS = {
     "cat": 'cat * > "$OUT"',
     "cat by xargs": 'ls | xargs cat > "$OUT"',
     "cat and sync": 'cat * > "$OUT" && sync "$OUT"',
+    "cat the merged file and sync": 'cat *.h5 > "$OUT" && sync "$OUT"',
     "cat, sync and rm": 'cat * > "$OUT" && sync "$OUT" && rm *',
     "h5diff": 'h5diff "$MERGED" "$MERGED.copy"',
     "h5ls": "h5ls -r *",
@@ -71,6 +83,7 @@ COMMANDS = {
     "mppncscatter": 'mkdir "$OUT" && mppncscatter -x 8 -y 6 -p "$OUT" ocean.nc',
     "redistribute": 'python "$BENCH/redistribute.py" 8 8 "$OUT"',
     "mppnccombine": 'mppnccombine -n4 "$OUT" *',
+    "mppnccombine -64": 'mppnccombine -64 "$OUT" *',
     "mppnccombine -d 4": 'mppnccombine -n4 -d 4 -s "$OUT" *',
     "mppnccombine-fast": f'{MPIRUN} -n 2 mppnccombine-fast -q -o "$OUT" *',
 }
@@ -96,11 +109,19 @@ SPLITS: list[tuple[str, str, str, tuple[str, ...]]] = [
     ("fms", "whole-ocean", "8x6", ("mppncscatter",)),
     ("bout", "bout-restarts", "8x8", ("redistribute",)),
 ]
+VERIFIED = Job(options={"verify": True})
 RACES = {
+    "bricks-verified": Race("bricks", VERIFIED),
+    "many-ranks-verified": Race("many-ranks", VERIFIED, IN_MEMORY),
+    "many-tiles-verified": Race("many-tiles", VERIFIED, ("mppnccombine",)),
+    "fms-uneven-verified": Race("fms-uneven", VERIFIED, FMS_DEFLATE),
+    "classic-fms-verified": Race("classic-fms", VERIFIED, ("mppnccombine -64",)),
     **{name: Race(name) for name in ["bricks", "ghosts", "rows"]},
     "many-ranks": Race("many-ranks", peers=IN_MEMORY),
     "fms-plain": Race("fms-plain", peers=("mppnccombine-fast", "mppnccombine")),
     **{name: Race(name, peers=FMS_DEFLATE) for name in ["fms-aligned", "fms-uneven"]},
+    "many-tiles": Race("many-tiles", peers=("mppnccombine",)),
+    "classic-fms": Race("classic-fms", peers=("mppnccombine -64",)),
     "durable": Race("bricks", SYNCED, ("cat and sync",), None),
     **{name: Race(name, peers=IN_MEMORY) for name in ["deflate-aligned", "deflate-uneven", "thin"]},
     **{name: Race(name) for name in ["1-d", "2-d", "4-d", "5-d"]},
@@ -118,6 +139,7 @@ RACES = {
     "verify-many": Race("many-ranks", Job("verify", {}), (), None),
     "inspect": Race("many-ranks", Job("inspect", {}), ("h5ls",), None, ours=("h5stitch", "Python", "C")),
     "delete": Race("bricks", Job(options={"delete_inputs": True}), (), "cat, sync and rm", "copied"),
+    "restore": Race("merged-bricks", Job("restore", {}, "."), (), "cat the merged file and sync", ours=("h5stitch",)),
     **{
         f"split-{name}": Race(inputs, Job("split", {"ranks": ranks, "no_sync": True}), peers, ours=("h5stitch",))
         for name, inputs, ranks, peers in SPLITS

@@ -58,12 +58,16 @@ def blocks(
                     file.create_dataset(f"field{index}", data=values + index, **storage)
 
 
-def fms(folder: Path, shape: tuple[int, int, int, int], ranks: Shape, fields: int, deflate: bool) -> None:
-    """netCDF-4 tiles of float32 (time, z, y, x) variables, as MOM writes them."""
+def fms(
+    folder: Path, shape: tuple[int, int, int, int], ranks: Shape, fields: int, deflate: bool, classic: bool = False
+) -> None:
+    """netCDF tiles of float32 (time, z, y, x) variables, as MOM writes them."""
     records, levels, ny, nx = shape
     tiles = boxes((ny, nx), ranks)
     for rank, (y, x) in enumerate(tiles):
-        with netCDF4.Dataset(folder / f"ocean.nc.{rank:04d}", "w", format="NETCDF4_CLASSIC") as tile:
+        with netCDF4.Dataset(
+            folder / f"ocean.nc.{rank:04d}", "w", format="NETCDF3_64BIT_OFFSET" if classic else "NETCDF4_CLASSIC"
+        ) as tile:
             tile.NumFilesInSet = np.int32(len(tiles))
             axes = {"xt": (x, nx), "yt": (y, ny), "z": ((0, levels), 0), "time": ((0, records), 0)}
             for name, ((start, stop), total) in axes.items():

@@ -19,7 +19,7 @@ class Job:
 
     def line(self, interface: str, file: Path) -> str:
         """`file` is the output, or the merged file to verify."""
-        options = self.options | ({"output_dir": str(file)} if self.call in ("merge_all", "split") else {})
+        options = self.options | ({"output_dir": str(file)} if self.call in ("merge_all", "restore", "split") else {})
         name = quote(str(file))
         flags = [f"--{key.replace('_', '-')}" + f"={value}" * (value is not True) for key, value in options.items()]
         verb = {"merge": f"merge -o {name}", "merge_all": "merge", "verify": f"verify {name}"}.get(self.call, self.call)

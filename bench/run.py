@@ -110,7 +110,7 @@ def shuffled(commands: list[str], seed: int) -> list[str]:
     return random.Random(seed).sample(commands, len(commands))
 
 
-def measure(name: str, track: Track, runs: int) -> float | None:
+def measure(name: str, track: Track, runs: int, left_out: set[str]) -> float | None:
     """Prints a row, and returns how many times faster than the fastest peer h5stitch is."""
     race = track.race
     peers = [peer for peer in race.peers if not peer.startswith("mpp") or shutil.which(peer.split()[0])]
@@ -118,7 +118,7 @@ def measure(name: str, track: Track, runs: int) -> float | None:
         line = Job().line("h5stitch", track.merged())
         subprocess.run(line, shell=True, check=True, cwd=track.parts, env=track.environment())
         shutil.copy(track.merged(), f"{track.merged()}.copy")
-    first, *others = [command for command in race.ours if command != "MPI" or PROGRAMS["H5STITCH_MPI"].exists()]
+    first, *others = [race.ours[0], *(command for command in race.ours[1:] if command not in left_out)]
     # This run also warms the cache.
     peak = track.peak_mib(first)
     reference, sizes = track.scratch / "reference", {}
@@ -146,6 +146,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="RACE", help=f"any of {', '.join(RACES)}; by default all")
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--command-only", action="store_true", help="leave out Python, C and MPI")
     parser.add_argument("--cache", type=Path, default=ROOT / "target/bench", help="keeps the inputs, 30 GB in all")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
     arguments = parser.parse_intermixed_args()
@@ -156,11 +157,13 @@ def main() -> None:
     print("| Race | Seconds | Fastest peer | Its seconds | Speed-up | Time / `cat` | Size / peer | Peak MiB |", end="")
     print("".join(f" {interface} |" for interface in INTERFACES))
     print("|---|--:|---|--:|--:|--:|--:|--:|" + "--:|" * len(INTERFACES))
+    left_out = set(INTERFACES) if arguments.command_only else set()
+    left_out |= set() if PROGRAMS["H5STITCH_MPI"].exists() else {"MPI"}
     speedups = {}
     for name in arguments.names or RACES:
         race = RACES[name]
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            speedup = measure(name, Track(race, parts_of(race, cache), Path(scratch)), arguments.runs)
+            speedup = measure(name, Track(race, parts_of(race, cache), Path(scratch)), arguments.runs, left_out)
         if speedup and race.peers[0].startswith(("h5py", "mpp")):
             speedups[name] = speedup
     if arguments.chart:
