@@ -95,11 +95,12 @@ pause() {
 resume() { kill -CONT "$paused"; }
 finish() { wait $job; }
 
-# Returns once the command is waiting for the server, on either client.
+# Returns once the command is waiting for the server, on either client. It may do so behind a locked page or inode,
+# with no function of NFS on its stack, so any uninterruptible sleep counts.
 await_blocked() {
     local other
     other=$(</tmp/client1.pid)
-    until grep -qs -e rpc_wait -e nfs_wait -e wait_writeback /proc/{"$paused","$other"}/task/*/stack; do
+    until grep -qs '^State:\s*D' /proc/{"$paused","$other"}/task/*/status; do
         kill -0 "$paused"
         sleep 0.5
     done
