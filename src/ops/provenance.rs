@@ -223,25 +223,17 @@ impl Provenance {
 
     pub(crate) fn report(&self, output: &Path, status: Status) -> Report {
         Report {
-            output: output.to_owned(),
-            status,
             convention: self.convention.clone(),
             step: self.step.clone(),
             parts: self.count(),
             datasets: self.datasets,
             bytes: self.bytes,
-            raw_chunks: 0,
             proved_complete: self.proved_complete,
             missing: self.missing.clone(),
             differing: self.differing.keys().cloned().collect(),
             warnings: self.warnings.clone(),
             notes: self.notes.clone(),
-            verified: false,
-            deleted: 0,
-            undo_bytes: 0,
-            restored: 0,
-            process_grid: Vec::new(),
-            seconds: 0.0,
+            ..Report::empty(output, status)
         }
     }
 }
