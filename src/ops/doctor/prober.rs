@@ -104,7 +104,8 @@ impl<'a> Prober<'a> {
         Ok(value.filter(|_| self.findings.last().is_some_and(|last| last.status == Verdict::Ok)))
     }
 
-    /// Removes the files after an interruption. The probe that was running may still hold them, so a drop would not.
+    /// Removes the files after an interruption. Dropping the prober is not enough, since the thread of the last probe
+    /// may still share them.
     pub fn clean_up(&self) {
         let ((sender, removed), files) = (channel(), self.files.clone());
         let _ = std::thread::Builder::new().spawn(move || sender.send(files.remove()));

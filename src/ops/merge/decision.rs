@@ -37,7 +37,8 @@ pub enum Decision {
 
 /// An error means that the set fails, before anything is written.
 pub fn decide(facts: DeletionFacts) -> Result<Decision> {
-    // Side files such as iceberg trajectories would otherwise fail the epilogue of every sound run.
+    // Some files, such as iceberg trajectories, never state how many parts there are. Refusing them would make the
+    // job fail after every run, even a complete one.
     if facts.code_gives_no_proof && facts.scope == Scope::Whole && !facts.is_proved_by_plan {
         let reason = "the parts are kept, since such files state no count; --expect-parts N lets them be deleted";
         return Ok(Decision::Keep(reason.into()));
